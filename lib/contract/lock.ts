@@ -1,0 +1,52 @@
+import type { Ticket } from './store.js';
+
+/** A held lock. The watchdog renews it until it is released or lost. */
+export interface Lock extends AsyncDisposable {
+  /** The locked keys, sorted, without the prefix. */
+  readonly keys: readonly string[];
+  /**
+   * A safe integer greater than that of every earlier exclusive holder of the key.
+   * @throws TypeError if the lock has several keys; read `fencingTokens` then.
+   */
+  readonly fencingToken: number;
+  /** Each key's fencing token. */
+  readonly fencingTokens: Readonly<Record<string, number>>;
+  /** Aborts when the lock is lost, with the `LockLostError` as its reason. */
+  readonly signal: AbortSignal;
+  /** False once released or lost. It reads the clock, so it is right straight after a pause. */
+  readonly held: boolean;
+  /** The store's record for each key, for stores that guard a write with it. */
+  readonly tickets: readonly Ticket[];
+  /** @throws LockLostError unless the lock is `held`. */
+  assertHeld(): void;
+  /** Gives the lock back. Safe to repeat. Rejects with `LockLostError` if the lock was lost. */
+  release(): Promise<void>;
+}
+
+/** Who holds a key. A field is `null` if the store cannot tell, as for another library's lock. */
+export interface LockHolder {
+  /** Identifies this hold, for `forceRelease`. */
+  readonly owner: string;
+  /** The holder's host name. */
+  readonly host: string | null;
+  /** The holder's process id. */
+  readonly pid: number | null;
+  /** `Class.method` for a decorator, or the `label` of a service call. */
+  readonly label: string | null;
+  /** When the store granted the lock. */
+  readonly acquiredAt: Date | null;
+  /** When the lease ends unless it is renewed. */
+  readonly expiresAt: Date | null;
+  /** The grant's first fencing token. A caller it was passed on to has up to 15 more. */
+  readonly fencingToken: number | null;
+}
+
+/** A held key. */
+export interface LockInfo {
+  /** Without the prefix. */
+  readonly key: string;
+  /** One holder, or several for a shared lock or a semaphore. */
+  readonly holders: readonly LockHolder[];
+  /** Places in the store's queue. Callers in one instance's line for a key share one place. */
+  readonly waiting: number;
+}

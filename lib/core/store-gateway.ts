@@ -1,0 +1,164 @@
+import { randomBytes } from 'node:crypto';
+import {
+  StoreRefusedError,
+  type Granted,
+  type LockStore,
+  type StoreConnection,
+  type Ticket,
+  type Waiting,
+} from '../contract/index.js';
+import { Alarm, type AlarmClock } from './alarm-clock.js';
+import type { LockLog } from './lock-log.js';
+import type { Plan } from './plan.js';
+
+/** Called once, and never synchronously. An `Error` means that the outcome is unknown. */
+export type Reply<T> = (answer: T | Error) => void;
+
+/** Whoever looks after a ticket now: its claim, then its lease. */
+export interface TicketKeeper {
+  nudge(): void;
+}
+
+/** How long to leave a failing store alone. A store that reconnects cuts it short with a nudge. */
+export function retryDelay(failures: number, ttl: number): number {
+  return Math.min(10 * 2 ** failures, 500, ttl / 10);
+}
+
+let randomPool = '';
+let randomUsed = 0;
+
+/** Twelve base64url characters. One draw from the system serves many tickets. */
+function randomId(): string {
+  if (randomUsed === randomPool.length) {
+    randomPool = randomBytes(9 * 512).toString('base64url');
+    randomUsed = 0;
+  }
+  return randomPool.slice(randomUsed, (randomUsed += 12));
+}
+
+class Request<T> extends Alarm {
+  constructor(
+    private readonly gateway: StoreGateway,
+    private reply: Reply<T> | undefined,
+  ) {
+    super();
+  }
+
+  ring(): void {
+    this.settle(new Error(`no answer within ${this.gateway.timeout} ms`));
+  }
+
+  settle(answer: T | Error): void {
+    const { reply } = this;
+    if (!reply) return;
+    this.reply = undefined;
+    this.gateway.deliver(this, reply, answer);
+  }
+}
+
+/** The core's only way to the store: it bounds each request and sees that tickets are returned. */
+export class StoreGateway {
+  readonly connection: StoreConnection;
+  /** By owner, every ticket that is still wanted. */
+  readonly keepers = new Map<string, TicketKeeper>();
+  private readonly instanceId = randomId();
+  private unanswered = 0;
+  private onIdle?: () => void;
+  private closed = false;
+
+  constructor(
+    store: LockStore,
+    readonly prefix: string,
+    readonly timeout: number,
+    readonly clock: AlarmClock,
+    private readonly log: LockLog,
+  ) {
+    this.connection = store.open({
+      prefix,
+      timeout,
+      instanceId: this.instanceId,
+      nudge: (owner) => this.nudge(owner),
+      warn: (message) => log.warnOnce(message),
+    });
+  }
+
+  newTicket(key: string, { limit, ttl, holdAtLeast, about }: Plan): Ticket {
+    const owner = this.instanceId + randomId();
+    return { key: this.prefix + key, owner, limit, ttl, holdAtLeast, about };
+  }
+
+  claim(ticket: Ticket, queue: boolean, reply: Reply<Granted | Waiting>): void {
+    this.request(() => this.connection.claim(ticket, queue), reply, ticket);
+  }
+
+  renew(ticket: Ticket, reply: Reply<number | false>): void {
+    this.request(() => this.connection.renew(ticket), reply);
+  }
+
+  /** Replies after the first attempt, and goes on trying until the ticket must have expired. */
+  release(ticket: Ticket, keepUntil = 0, reply?: Reply<boolean>, failures = 0, since = 0): void {
+    const keepFor = keepUntil && Math.max(Math.ceil(keepUntil - performance.now()), 0);
+    this.request(
+      () => this.connection.release(ticket, keepFor),
+      (answer) => {
+        reply?.(answer);
+        if (!(answer instanceof Error) || answer instanceof StoreRefusedError) return;
+        const failingSince = since || performance.now();
+        if (performance.now() - failingSince > ticket.ttl) return;
+        this.clock.after(retryDelay(failures, ticket.ttl), () =>
+          this.release(ticket, keepUntil, undefined, failures + 1, failingSince),
+        );
+      },
+    );
+  }
+
+  /** `claimed` is the ticket that the request may leave in the store, however late it lands. */
+  request<T>(send: () => Promise<T>, reply: Reply<T>, claimed?: Ticket): void {
+    const request = new Request(this, reply);
+    const settle = (answer: T | Error): void => {
+      // The ticket's release may have overtaken this claim.
+      if (claimed && !this.keepers.has(claimed.owner)) this.release(claimed);
+      request.settle(answer);
+    };
+    const fail = (error: unknown): void =>
+      settle(error instanceof Error ? error : new Error(messageOf(error), { cause: error }));
+    this.unanswered++;
+    this.clock.set(request, performance.now() + this.timeout);
+    try {
+      if (this.closed) throw new Error('the application has shut down');
+      send().then(settle, fail);
+    } catch (error) {
+      queueMicrotask(() => fail(error));
+    }
+  }
+
+  deliver<T>(request: Alarm, reply: Reply<T>, answer: T | Error): void {
+    this.clock.clear(request);
+    if (!(answer instanceof Error)) this.log.storeAnswered();
+    else if (answer instanceof StoreRefusedError) this.log.warnOnce(answer.message);
+    else if (!this.closed) this.log.storeFailed(answer);
+    reply(answer);
+    if (--this.unanswered === 0) this.onIdle?.();
+  }
+
+  /** Gives releases that are under way one `timeout` to land. */
+  async close(): Promise<void> {
+    if (this.unanswered > 0) {
+      await new Promise<void>((resolve) => {
+        this.onIdle = resolve;
+        this.clock.after(this.timeout, resolve);
+      });
+    }
+    this.closed = true;
+    this.keepers.clear();
+    await this.connection.close();
+  }
+
+  private nudge(owner?: string): void {
+    if (owner !== undefined) return this.keepers.get(owner)?.nudge();
+    for (const keeper of Array.from(this.keepers.values())) keeper.nudge();
+  }
+}
+
+// Under Jest, errors made by Node itself are not instances of the test's `Error`.
+const messageOf = (error: unknown): string => String((error as Error | null)?.message ?? error);

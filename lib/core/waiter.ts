@@ -1,0 +1,51 @@
+import type { Obstacle } from './acquisition.js';
+import { Alarm } from './alarm-clock.js';
+import type { Link } from './chain.js';
+import type { Line } from './line.js';
+import type { LockHandle } from './lock-handle.js';
+import type { Plan } from './plan.js';
+
+/** One call for a lock. */
+export interface Call {
+  readonly keys: readonly string[];
+  readonly plan: Plan;
+  readonly signal: AbortSignal | undefined;
+  /** The lock of the running call that made this one. */
+  readonly caller: LockHandle | undefined;
+  readonly startedAt: number;
+}
+
+/** A call that stands in a line until it is seated, times out or is aborted. */
+export class Waiter extends Alarm implements Link<Waiter> {
+  previous: Waiter | undefined;
+  next: Waiter | undefined;
+  overdue = false;
+
+  constructor(
+    private readonly line: Line,
+    readonly call: Call,
+    private readonly resolve: (outcome: LockHandle | Obstacle) => void,
+  ) {
+    super();
+    const { clock } = line.gateway;
+    clock.keepAlive(1);
+    clock.set(this, call.startedAt + call.plan.wait);
+    call.signal?.addEventListener('abort', this);
+  }
+
+  ring(): void {
+    this.line.timedOut(this);
+  }
+
+  handleEvent(): void {
+    this.line.leave(this, { key: this.call.keys[0]!, answer: new Error('aborted') });
+  }
+
+  settle(outcome: LockHandle | Obstacle): void {
+    const { clock } = this.line.gateway;
+    clock.keepAlive(-1);
+    clock.clear(this);
+    this.call.signal?.removeEventListener('abort', this);
+    this.resolve(outcome);
+  }
+}

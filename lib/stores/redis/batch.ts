@@ -1,0 +1,108 @@
+import { UNLIMITED } from './queue-script.js';
+import { toStoreError } from './redis-errors.js';
+import type { ScriptCall } from './redis-server.js';
+
+/** What the script's `T` letter sets. */
+export interface Terms {
+  readonly ttl: number;
+  readonly holdAtLeast: number;
+  readonly limit: number;
+  readonly about: string;
+}
+
+/** A kind of operation: its letter in the script's program, and how to read its answer. */
+export interface Operation<T> {
+  readonly letter: string;
+  /** An answer of 1 then counts only once replicas have it. */
+  readonly needsReplicas?: boolean;
+  read(answer: unknown, terms: Terms, token: number): T;
+}
+
+interface Entry {
+  readonly operation: Operation<unknown>;
+  readonly terms: Terms | undefined;
+  readonly resolve: (value: never) => void;
+  readonly reject: (error: Error) => void;
+}
+
+export interface BatchOwner {
+  /** Keeps tokens growing even if a restart also sets the server's clock back. */
+  greatestToken: number;
+  batchEnded(): void;
+}
+
+/** The operations of one script call. */
+export class Batch implements ScriptCall {
+  needsReplicas = false;
+  readonly entries: Entry[] = [];
+  private program = '';
+  private readonly keys: string[];
+  private readonly values: string[] = [];
+  private terms: Terms | undefined;
+
+  constructor(
+    private readonly owner: BatchOwner,
+    helperPrefix: string,
+  ) {
+    this.keys = [`${helperPrefix}records`, `${helperPrefix}queue`];
+  }
+
+  add<T>(
+    operation: Operation<T>,
+    key: string | undefined,
+    value: string,
+    terms?: Terms,
+  ): Promise<T> {
+    if (terms) this.setTerms(terms);
+    if (operation.needsReplicas) this.needsReplicas = true;
+    this.program += operation.letter;
+    this.keys.push(key ?? this.keys[0]!);
+    this.values.push(value);
+    return new Promise((resolve, reject) =>
+      this.entries.push({ operation, terms, resolve, reject }),
+    );
+  }
+
+  addPruning(): void {
+    this.program += 'S';
+    this.values.push('');
+  }
+
+  arguments(restartedAt: number): string[] {
+    const header = [this.program, String(restartedAt), String(this.owner.greatestToken)];
+    return [String(this.keys.length)].concat(this.keys, header, this.values);
+  }
+
+  answered(reply: unknown[], unconfirmed?: Error): void {
+    const token = reply[0] as number;
+    this.owner.batchEnded();
+    if (this.needsReplicas) this.owner.greatestToken = Math.max(this.owner.greatestToken, token);
+    this.entries.forEach(({ operation, terms, resolve, reject }, index) => {
+      const answer = reply[index + 1];
+      if (typeof answer === 'string') reject(toStoreError(answer));
+      else if (unconfirmed && operation.needsReplicas && answer === 1) reject(unconfirmed);
+      else resolve(operation.read(answer, terms!, token) as never);
+    });
+  }
+
+  failed(error: Error): void {
+    this.owner.batchEnded();
+    const storeError = toStoreError(error);
+    for (const { reject } of this.entries) reject(storeError);
+  }
+
+  private setTerms(terms: Terms): void {
+    const { ttl, holdAtLeast, limit, about } = terms;
+    const last = this.terms;
+    if (
+      last?.ttl === ttl &&
+      last.about === about &&
+      last.limit === limit &&
+      last.holdAtLeast === holdAtLeast
+    )
+      return;
+    this.terms = terms;
+    this.program += 'T';
+    this.values.push(`${ttl} ${Math.max(ttl, holdAtLeast)} ${Math.min(limit, UNLIMITED)} ${about}`);
+  }
+}

@@ -1,0 +1,226 @@
+/** The limit that stands for "shared" in Redis. */
+export const UNLIMITED = 9_999_999;
+
+/**
+ * The part of the batch script for keys with several tickets. It runs inside that script and uses
+ * its names. Every step costs O(log n), however many hold or wait.
+ */
+export const QUEUE_SCRIPT = String.raw`
+-- A ticket is a JSON field of the records hash. Its place is in the sorted set, where all scores
+-- are 0 and each member starts with the SHA-1 of the key, so that a range of text is one list:
+--   w, arrival, owner             waiting, in order of arrival
+--   h, expiresAt, limit, owner    admitted, in order of expiry
+--   l, limit, owner               the same tickets, in order of limit
+-- An admitted ticket holds once its own claim has set the lock key, which it remembers as value.
+local SHARED_VALUE, TICKET_FIELD = '\0shared:', '\0ticket:'
+local LONGEST_WAITING_LEASE, FOREIGN_POLL, MOST_SHOWN = 6000, 20, 1000
+-- Work on other tickets is rationed, so that no call holds Redis for long.
+local stepsLeft, arrivals = 64, 0
+
+local function range(list, count)
+  return call('ZRANGEBYLEX', queueKey, '[' .. list, '(' .. list .. '~', 'LIMIT', 0, count)
+end
+local function first(list) return range(list, 1)[1] end
+local function size(list) return call('ZLEXCOUNT', queueKey, '[' .. list, '(' .. list .. '~') end
+local function expiryOf(member) return tonumber(sub(member, 42, 54)) end
+local function ownerOf(member) return sub(member, 62) end
+
+local function load(owner)
+  local json = call('HGET', recordsKey, TICKET_FIELD .. owner)
+  return json and cjson.decode(json)
+end
+
+local function save(ticket)
+  call('HSET', recordsKey, TICKET_FIELD .. ticket.owner, cjson.encode(ticket))
+end
+
+local function isAdmitted(member) return sub(member, 41, 41) == 'h' end
+local function limitMember(member) return sub(member, 1, 40) .. 'l' .. sub(member, 55) end
+
+local function admit(id, ticket)
+  if ticket.member then call('ZREM', queueKey, ticket.member) end
+  ticket.member = format('%sh%.0f%07d%s', id, ticket.expiresAt, ticket.limit, ticket.owner)
+  call('ZADD', queueKey, 0, ticket.member, 0, limitMember(ticket.member))
+  save(ticket)
+end
+
+-- Without key, as when pruning, a shared lock key is left to its TTL.
+local function dismiss(member, key)
+  call('ZREM', queueKey, member, limitMember(member))
+  call('HDEL', recordsKey, TICKET_FIELD .. ownerOf(member))
+  if key and isAdmitted(member) and sub(member, 55, 61) ~= '0000001' and not first(sub(member, 1, 41)) then
+    local value = redis.pcall('GET', key)
+    if type(value) == 'string' and sub(value, 1, #SHARED_VALUE) == SHARED_VALUE then call('DEL', key) end
+  end
+end
+
+local function nudge(owner)
+  redis.pcall('PUBLISH', match(recordsKey, '^%Z*') .. '\0wake:' .. sub(owner, 1, 12), owner)
+end
+
+-- Drops dead tickets and admits whoever the rule lets in. Returns the admitted member that expires
+-- first, whether a newcomer with the given limit could follow, and whether work is left over.
+local function settle(id, key, asker, newLimit)
+  stepsLeft = math.max(stepsLeft, 2)
+  local holder = first(id .. 'h')
+  while holder and expiryOf(holder) <= now do
+    if stepsLeft == 0 then return holder, false, true end
+    stepsLeft = stepsLeft - 1
+    dismiss(holder, key)
+    holder = first(id .. 'h')
+  end
+  local ahead, smallest = 0, ${UNLIMITED}
+  if holder then
+    ahead = sub(holder, 55, 61) == '0000001' and 1 or size(id .. 'h')
+    smallest = tonumber(ahead == 1 and sub(holder, 55, 61) or sub(first(id .. 'l'), 42, 48))
+  end
+  while ahead < smallest do
+    local member = first(id .. 'w')
+    if not member then return holder, ahead < (newLimit or 0) end
+    if stepsLeft == 0 then return holder or member, false, true end
+    stepsLeft = stepsLeft - 1
+    local ticket = load(ownerOf(member))
+    if not ticket or ticket.expiresAt <= now then
+      dismiss(member)
+    elseif ahead < ticket.limit then
+      admit(id, ticket)
+      holder, ahead, smallest = holder or ticket.member, ahead + 1, math.min(smallest, ticket.limit)
+      if ticket.owner ~= asker then nudge(ticket.owner) end
+    else
+      break
+    end
+  end
+  return holder, false
+end
+
+local function open(key)
+  local id, record = redis.sha1hex(key), records[key]
+  if record and record ~= QUEUED then admit(id, readRecord(record)) end
+  records[key] = QUEUED
+  return id
+end
+
+local function close(id, key)
+  if not settle(id, key) then records[key] = false end
+end
+
+-- Only the lock key can tell whether a client of another library holds it.
+local function enter(id, key, ticket, mayQueue)
+  local value = redis.pcall('GET', key)
+  local isShared = limit > 1 and type(value) == 'string' and sub(value, 1, #SHARED_VALUE) == SHARED_VALUE
+  if value and value ~= ticket.owner and not isShared then
+    if mayQueue and type(value) == 'string' then
+      admit(id, ticket)
+    else
+      if ticket.member then dismiss(ticket.member) end
+      close(id, key)
+    end
+    return type(value) == 'string' and { FOREIGN_POLL, '' } or value.err
+  end
+  ticket.value = value or (limit > 1 and SHARED_VALUE or '') .. ticket.owner
+  if value then extend(key, lease) else call('SET', key, ticket.value, 'NX', 'PX', lease) end
+  ticket.expiresAt, ticket.acquiredAt, ticket.token = now + lease, now, useToken()
+  admit(id, ticket)
+  return 1
+end
+
+local function claim(key, owner, mayQueue)
+  local id = open(key)
+  local holder, hasRoom, unfinished = settle(id, key, owner, limit)
+  local ticket = load(owner) or { owner = owner, limit = limit, about = text }
+  local waitingLease = math.min(ttl, LONGEST_WAITING_LEASE)
+  ticket.expiresAt = math.max(ticket.expiresAt or 0, now + waitingLease)
+  if hasRoom or ticket.member and isAdmitted(ticket.member) then return enter(id, key, ticket, mayQueue) end
+  if mayQueue then
+    if not ticket.member then
+      arrivals = arrivals + 1
+      ticket.member = format('%sw%s%04d%s', id, useToken(), arrivals, owner)
+      call('ZADD', queueKey, 0, ticket.member)
+    end
+    save(ticket)
+  end
+  if unfinished then return { 1, '' } end
+  local blocker = load(ownerOf(holder))
+  return { math.min(waitingLease / 3, expiryOf(holder) - now + 1), blocker and blocker.about or '' }
+end
+
+local function holds(key, ticket)
+  return ticket and ticket.value and ticket.expiresAt > now and redis.pcall('GET', key) == ticket.value
+end
+
+local function renew(key, owner, fence)
+  local ticket = load(owner)
+  if not holds(key, ticket) then return 0 end
+  extend(key, ttl)
+  ticket.expiresAt, ticket.token = math.max(ticket.expiresAt, now + ttl), fence or ticket.token
+  admit(redis.sha1hex(key), ticket)
+  return 1
+end
+
+local function release(key, owner, keepFor)
+  local id, ticket = redis.sha1hex(key), load(owner)
+  if ticket and sub(ticket.member, 1, 40) ~= id then return 0 end
+  local held = holds(key, ticket)
+  if held and keepFor then
+    if ticket.limit == 1 then call('PEXPIRE', key, keepFor) else extend(key, keepFor) end
+    ticket.expiresAt = now + keepFor
+    admit(id, ticket)
+    return 1
+  end
+  if held and ticket.limit == 1 or not held and redis.pcall('GET', key) == owner then
+    held = call('DEL', key)
+  end
+  if ticket then dismiss(ticket.member, key) end
+  close(id, key)
+  return held and 1 or ticket and ticket.value and -1 or 0
+end
+
+-- Replies with the number of waiters, then owner, about, acquiredAt, expiresAt and token for each.
+local function inspect(key)
+  local id, record, tickets = redis.sha1hex(key), records[key], {}
+  if record == QUEUED then
+    close(id, key)
+    for index, member in ipairs(range(id .. 'h', MOST_SHOWN)) do tickets[index] = load(ownerOf(member)) or {} end
+  elseif record then
+    tickets[1] = readRecord(record)
+    if tickets[1].expiresAt <= now then records[key] = false end
+  end
+  local found = { record == QUEUED and size(id .. 'w') or 0 }
+  for _, ticket in ipairs(tickets) do
+    if ticket.value and ticket.expiresAt > now then
+      found[#found + 1] = { ticket.owner, ticket.about, ticket.acquiredAt, ticket.expiresAt, ticket.token }
+    end
+  end
+  local foreignOwner = not found[2] and call('GET', key)
+  if foreignOwner then
+    local left = call('PTTL', key)
+    found[2] = { foreignOwner, '', 0, left >= 0 and now + left or 0, 0 }
+  end
+  return found
+end
+
+-- Samples the hash for what crashed processes left behind, as Redis itself expires keys.
+local function prune()
+  for _ = 1, 8 do
+    local sample, dead = call('HRANDFIELD', recordsKey, 24, 'WITHVALUES'), 0
+    for index = 1, #sample, 2 do
+      local key, record = sample[index], sample[index + 1]
+      if records[key] ~= nil then
+      elseif sub(key, 1, #TICKET_FIELD) == TICKET_FIELD then
+        local ticket = cjson.decode(record)
+        if ticket.expiresAt <= now and not isAdmitted(ticket.member) and load(ticket.owner) then
+          dismiss(ticket.member)
+          dead = dead + 1
+        end
+      elseif record == QUEUED then
+        if not settle(redis.sha1hex(key)) then dead = dead + call('HDEL', recordsKey, key) end
+      elseif (tonumber(match(record, '^(%d+) ')) or now) < now then
+        dead = dead + call('HDEL', recordsKey, key)
+      end
+    end
+    if dead < 6 then return end
+  end
+end
+
+return { claim = claim, renew = renew, release = release, inspect = inspect, prune = prune, nudge = nudge }
+`;

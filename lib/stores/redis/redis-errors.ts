@@ -1,0 +1,34 @@
+import { StoreRefusedError } from '../../contract/index.js';
+
+const REFUSALS: [pattern: RegExp, cause: string][] = [
+  [/WRONGPASS|invalid password/i, 'Redis refused the user name or password'],
+  [/NOAUTH/, 'Redis needs a password'],
+  [/WRONGTYPE/, 'a Redis key that the lock needs holds a value of the wrong type'],
+  [/DB index|SELECT is not allowed/, 'Redis has no such database number'],
+  [
+    /NOPERM|can't (run|access)|ACL failure|unknown (redis )?command/i,
+    'Redis does not allow this user a command or key that locks need',
+  ],
+  [/^(MOVED|CROSSSLOT)/, 'the server is a Redis Cluster node; pass an ioredis Cluster'],
+];
+
+/** Whether the server will not run a command for this user, as opposed to failing for now. */
+export const isForbidden = (error: Error): boolean =>
+  /^(NOPERM|ERR (unknown|unsupported|.*not (allowed|supported|available)))/i.test(error.message);
+
+export function unlessForbidden(error: Error): undefined {
+  if (!isForbidden(error)) throw error;
+}
+
+/** Keeps only the text: an ioredis error also carries its command, which may hold the password. */
+export function toStoreError(error: Error | string): Error {
+  if (error instanceof StoreRefusedError) return error;
+  const { message, code } =
+    typeof error === 'string' ? { message: error, code: '' } : (error as NodeJS.ErrnoException);
+  const text = (message || code || 'the connection failed').replace(
+    /,? with args beginning with.*/s,
+    '',
+  );
+  const refusal = REFUSALS.find(([pattern]) => pattern.test(text));
+  return refusal ? new StoreRefusedError(`${refusal[1]} (${text})`) : new Error(text);
+}

@@ -1,0 +1,45 @@
+import { Cluster, Redis } from 'ioredis';
+import { describe, test } from 'vitest';
+import { RedisLockStore } from '../../lib/index.js';
+import { storeConformance } from '../../lib/testing.js';
+import { processCases } from '../support/process-cases.js';
+import { startProxy } from '../support/proxy.js';
+import { startCluster, startRedis, startSentinelGroup } from '../support/redis.js';
+
+const [redis, group, cluster] = await Promise.all([
+  startRedis(),
+  startSentinelGroup(),
+  startCluster(),
+]);
+
+const borrowed = (options) => new Redis(redis.url, { lazyConnect: true, ...options });
+
+describe.for([
+  ['a URL', () => redis.url],
+  [
+    'a borrowed RESP2 client with unusual settings',
+    () =>
+      borrowed({
+        keyPrefix: 'app:',
+        db: 3,
+        enableOfflineQueue: false,
+        stringNumbers: true,
+        protocol: 2,
+      }),
+  ],
+  ['Sentinel, with a replica', () => group.options],
+  ['Cluster', () => new Cluster(cluster.nodes, { lazyConnect: true })],
+] as const)('conformance through %s', ([, source]) => {
+  for (const { name, run } of storeConformance(() => new RedisLockStore(source())))
+    test.concurrent(name, run);
+});
+
+describe('across processes', () => {
+  processCases({
+    url: () => redis.url,
+    async behindProxy() {
+      const proxy = await startProxy(redis.port);
+      return { url: `redis://127.0.0.1:${proxy.port}`, silence: () => proxy.silence() };
+    },
+  });
+});
