@@ -75,6 +75,14 @@ export class RedisConnection implements StoreConnection {
   }
 
   async *list(keyPrefix: string): AsyncGenerator<KeyRecord[]> {
+    for await (const keys of this.keys(keyPrefix)) {
+      const records = await Promise.all(keys.map((key) => this.inspect(key)));
+      yield records.filter((record) => record !== null);
+    }
+  }
+
+  /** Each key that has a record, once, in pages. */
+  async *keys(keyPrefix: string): AsyncGenerator<string[]> {
     // HSCAN may return a field twice.
     const seen = new Set<string>();
     const filter = terms(this.toRedisKey(keyPrefix));
@@ -89,16 +97,11 @@ export class RedisConnection implements StoreConnection {
           filter,
         );
         if (next !== '0') scans.push({ slot, cursor: next });
-        const fresh = found.filter(
-          (key) => !/\0(?!0)/.test(key) && !seen.has(key) && seen.add(key),
-        );
-        return Promise.all(
-          fresh.map((key) =>
-            this.inspect(key.slice(this.keyPrefix.length).replaceAll('\x000', '\0')),
-          ),
-        );
+        return found.filter((key) => !/\0(?!0)/.test(key) && !seen.has(key) && seen.add(key));
       });
-      yield (await Promise.all(pages)).flat().filter((record) => record !== null);
+      yield (await Promise.all(pages))
+        .flat()
+        .map((key) => key.slice(this.keyPrefix.length).replaceAll('\x000', '\0'));
     }
   }
 

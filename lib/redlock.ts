@@ -1,0 +1,1 @@
+export { RedlockStore } from './stores/redlock/redlock.store.js';
