@@ -20,6 +20,7 @@ export type {
   DistributedLockOptions,
   DistributedLockOptionsFactory,
 } from './nest/module-options.js';
+export * from './nest/lock-error.filter.js';
 export * from './nest/once-per-tick.decorator.js';
 export { WithLock, type WithLockOptions } from './nest/with-lock.decorator.js';
 export { MemoryLockStore } from './stores/memory/memory-lock.store.js';

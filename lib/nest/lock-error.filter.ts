@@ -1,0 +1,27 @@
+import { Catch, HttpException, type ArgumentsHost } from '@nestjs/common';
+import { BaseExceptionFilter } from '@nestjs/core';
+import { throwError } from 'rxjs';
+import { LockError } from '../contract/index.js';
+
+/**
+ * Gives callers outside HTTP the body that HTTP callers get, `{ statusCode, message, code }`.
+ * Without it, microservices and gateways say "Internal server error" for every lock error, and
+ * GraphQL shows the message that was meant for the log. Use `@UseFilters(LockErrorFilter)`.
+ */
+@Catch(LockError)
+export class LockErrorFilter extends BaseExceptionFilter<LockError> {
+  override catch(error: LockError, host: ArgumentsHost): unknown {
+    const body = error.getResponse();
+    switch (host.getType<string>()) {
+      case 'http':
+        return super.catch(error, host);
+      case 'rpc':
+        return throwError(() => body);
+      case 'ws':
+        return host.switchToWs().getClient<NodeJS.EventEmitter>().emit('exception', body);
+      default:
+        // GraphQL servers copy `extensions` into the response.
+        throw Object.assign(new HttpException(body, error.getStatus()), { extensions: body });
+    }
+  }
+}

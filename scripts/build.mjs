@@ -1,0 +1,12 @@
+// Builds the package twice: ES modules, and CommonJS for Jest and Nest 10 and 11.
+import { execSync } from 'node:child_process';
+import { chmodSync, rmSync, writeFileSync } from 'node:fs';
+
+const compile = (flags) => execSync(`tsc -p tsconfig.package.json ${flags}`, { stdio: 'inherit' });
+
+rmSync('dist', { recursive: true, force: true });
+compile('--outDir dist/esm');
+compile('--outDir dist/cjs --module commonjs --moduleResolution bundler');
+rmSync('dist/cjs/cli', { recursive: true });
+writeFileSync('dist/cjs/package.json', '{ "type": "commonjs" }\n');
+chmodSync('dist/esm/cli/main.js', 0o755);
