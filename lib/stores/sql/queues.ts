@@ -1,0 +1,86 @@
+import { countHolders, type KeyRecord } from '../../contract/index.js';
+import type { Row } from './dialect.js';
+
+/** A ticket's row. Whether it holds is not stored: it follows from the rows ahead of it. */
+export interface Place {
+  readonly owner: string;
+  readonly about: string;
+  readonly limit: number;
+  readonly fencingToken: number;
+  /** The time of its last claim, which for a holder is the one that was granted. */
+  readonly acquiredAt: number;
+  readonly expiresAt: number;
+  /** Milliseconds until its lease ends; negative once it has. */
+  readonly remaining: number;
+}
+
+/** The start of a key's queue. A ticket stands in it until its row is deleted, even if expired. */
+export interface Front {
+  readonly holders: ReadonlyMap<string, Place>;
+  readonly first: Place | undefined;
+  /** Whether deleting expired tickets could let someone in. */
+  readonly stale: boolean;
+}
+
+/** Groups the rows of `Statements.places` by key, in their order. */
+export function readQueues(rows: readonly Row[]): Map<string, Place[]> {
+  const queues = new Map<string, Place[]>();
+  for (const [rawKey, owner, about, limit, token, claimedAt, expiresAt, remaining] of rows) {
+    const key = String(rawKey);
+    if (!queues.has(key)) queues.set(key, []);
+    queues.get(key)!.push({
+      owner: String(owner),
+      about: String(about),
+      limit: Number(limit),
+      fencingToken: Number(token),
+      acquiredAt: Number(claimedAt),
+      expiresAt: Number(expiresAt),
+      remaining: Number(remaining),
+    });
+  }
+  return queues;
+}
+
+function frontOf(queue: readonly Place[]): Front {
+  const count = countHolders(queue);
+  return {
+    holders: new Map(queue.slice(0, count).map((place) => [place.owner, place])),
+    first: queue[0],
+    stale: queue.some((place, index) => index <= count && place.remaining < 0),
+  };
+}
+
+/**
+ * Finds the fronts of many queues without reading long ones to their end. `depths` has, by key,
+ * the greatest limit among those who ask: no ticket of theirs can hold further back.
+ */
+export class FrontReader {
+  readonly fronts = new Map<string, Front>();
+  /** How many rows the next page may have. */
+  pageSize: number;
+
+  constructor(readonly depths: Map<string, number>) {
+    this.pageSize = 32 + 4 * depths.size;
+  }
+
+  /** Takes a page of the keys in `depths`, and removes those that it settles. */
+  read(rows: readonly Row[]): void {
+    const queues = readQueues(rows);
+    const cutAt = rows.length === this.pageSize ? (rows.at(-1)![0] as Buffer) : undefined;
+    for (const [key, depth] of this.depths) {
+      const queue = queues.get(key) ?? [];
+      const isWhole = !cutAt || Buffer.compare(Buffer.from(key), cutAt) < 0;
+      if (!isWhole && queue.length < depth && countHolders(queue) === queue.length) continue;
+      this.fronts.set(key, frontOf(queue));
+      this.depths.delete(key);
+    }
+    this.pageSize *= 8;
+  }
+}
+
+/** What an operator sees of a whole queue, or `null` if nobody holds. */
+export function toRecord(key: string, queue: readonly Place[] = []): KeyRecord | null {
+  const alive = queue.filter(({ remaining }) => remaining >= 0);
+  const holders = alive.slice(0, countHolders(alive));
+  return holders.length > 0 ? { key, holders, waiting: alive.length - holders.length } : null;
+}
