@@ -1,0 +1,108 @@
+import { Etcd3 } from 'etcd3';
+import type * as rpc from 'etcd3';
+import { toStoreError } from './etcd-errors.js';
+import type { EtcdTarget } from './etcd-source.js';
+
+/** The request and the response of each call that is used. */
+export interface Calls {
+  txn: [rpc.ITxnRequest, rpc.ITxnResponse];
+  range: [rpc.IRangeRequest, rpc.IRangeResponse];
+  leaseGrant: [rpc.ILeaseGrantRequest, rpc.ILeaseGrantResponse];
+  authenticate: [rpc.IAuthenticateRequest, rpc.IAuthenticateResponse];
+}
+
+export type WatchStream = rpc.IDuplexStream<rpc.IWatchRequest, rpc.IWatchResponse>;
+
+type Service = 'KV' | 'Lease' | 'Auth' | 'Watch';
+type Invoke = (method: string, ...args: unknown[]) => { cancel(): void };
+
+const SERVICES = { txn: 'KV', range: 'KV', leaseGrant: 'Lease', authenticate: 'Auth' } as const;
+
+/**
+ * The connection to one member. It uses etcd3's gRPC stubs directly: etcd3's own calls cannot be
+ * cancelled and are repeated unseen, so that a release whose reply was lost would look like a loss.
+ */
+export class Member extends Etcd3 {
+  private readonly stubs = new Map<Service, Promise<Invoke>>();
+  private readonly underWay = new Set<{ cancel(): void }>();
+  private token: Promise<string | undefined> | undefined;
+  private closed = false;
+
+  constructor(
+    private readonly host: string,
+    private readonly target: EtcdTarget,
+    private readonly timeout: number,
+  ) {
+    super({
+      hosts: host,
+      credentials: target.credentials,
+      grpcOptions: {
+        'grpc.max_receive_message_length': -1,
+        'grpc.enable_channelz': 0,
+        'grpc.enable_retries': 0,
+        ...target.grpcOptions,
+        // A shared socket would bring its silence, or its growing back-off, to the next attempt.
+        'grpc.use_local_subchannel_pool': 1,
+      },
+    });
+  }
+
+  async call<M extends keyof Calls>(method: M, request: Calls[M][0]): Promise<Calls[M][1]> {
+    const invoke = await this.stub(SERVICES[method]);
+    return new Promise((resolve, reject) => {
+      const call = invoke(method, request, (error: Error | null, response: Calls[M][1]) => {
+        this.underWay.delete(call);
+        if (error) reject(toStoreError(error, this.host));
+        else resolve(response);
+      });
+      this.underWay.add(call);
+    });
+  }
+
+  async openWatch(): Promise<WatchStream> {
+    return (await this.stub('Watch'))('watch') as WatchStream;
+  }
+
+  /** Calls that are under way run on until they are answered, time out or are cancelled. */
+  override close(): void {
+    this.closed = true;
+    super.close();
+  }
+
+  get isIdle(): boolean {
+    return this.underWay.size === 0;
+  }
+
+  cancelCalls(): void {
+    for (const call of this.underWay) call.cancel();
+  }
+
+  private stub(service: Service): Promise<Invoke> {
+    if (!this.stubs.has(service)) this.stubs.set(service, this.createStub(service));
+    return this.stubs.get(service)!;
+  }
+
+  private async createStub(service: Service): Promise<Invoke> {
+    const token = service === 'Auth' ? undefined : await (this.token ??= this.logIn());
+    const { client, metadata } = await this.pool.withConnection(service, (stub) => stub);
+    if (token) metadata.set('token', token);
+    const methods = client as unknown as Record<string, (...args: unknown[]) => WatchStream>;
+    return (method, request, callback) => {
+      if (this.closed) throw new Error(`etcd at ${this.host}: No connection established`);
+      if (!request) return methods[method]!(metadata);
+      return methods[method]!(request, metadata, { deadline: Date.now() + this.timeout }, callback);
+    };
+  }
+
+  private async logIn(): Promise<string | undefined> {
+    if (!this.target.auth) return undefined;
+    const { username: name, password } = this.target.auth;
+    try {
+      return (await this.call('authenticate', { name, password })).token;
+    } catch (error) {
+      // Credentials are rolled out before the cluster starts to ask for them.
+      if (/authentication is not enabled/.test((error as Error).message)) return undefined;
+      throw error;
+    }
+  }
+}

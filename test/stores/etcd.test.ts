@@ -1,0 +1,25 @@
+import { describe, test } from 'vitest';
+import { EtcdLockStore } from '../../lib/etcd.js';
+import { storeConformance } from '../../lib/testing.js';
+import { startEtcd } from '../support/etcd.js';
+import { processCases } from '../support/process-cases.js';
+import { startProxy } from '../support/proxy.js';
+
+const etcd = await startEtcd();
+
+describe('conformance', () => {
+  for (const { name, run } of storeConformance(() => new EtcdLockStore(etcd.url)))
+    test.concurrent(name, run);
+});
+
+describe('across processes', () => {
+  processCases({
+    url: () => etcd.url,
+    // A lease of two seconds, which etcd looks at twice a second.
+    slack: 3000,
+    async behindProxy() {
+      const proxy = await startProxy(etcd.port);
+      return { url: `etcd://127.0.0.1:${proxy.port}`, silence: () => proxy.silence() };
+    },
+  });
+});
