@@ -9,10 +9,20 @@ export default defineConfig({
     ],
   },
   test: {
-    include: ['test/**/*.test.ts'],
     setupFiles: ['test/support/setup.ts'],
     testTimeout: 60_000,
     hookTimeout: 60_000,
     maxWorkers: 2,
+    projects: [
+      { extends: true, test: { name: 'all', include: ['test/**/*.test.ts'] } },
+      {
+        extends: true,
+        resolve: { alias: [{ find: /^ioredis$/, replacement: 'ioredis5' }] },
+        test: {
+          name: 'ioredis 5',
+          include: ['test/stores/redis.test.ts', 'test/redis/{access,failover}.test.ts'],
+        },
+      },
+    ],
   },
 });

@@ -1,4 +1,4 @@
-import { Catch, HttpException, type ArgumentsHost } from '@nestjs/common';
+import { Catch, type ArgumentsHost } from '@nestjs/common';
 import { BaseExceptionFilter } from '@nestjs/core';
 import { throwError } from 'rxjs';
 import { LockError } from '../contract/index.js';
@@ -11,7 +11,7 @@ import { LockError } from '../contract/index.js';
 @Catch(LockError)
 export class LockErrorFilter extends BaseExceptionFilter<LockError> {
   override catch(error: LockError, host: ArgumentsHost): unknown {
-    const body = error.getResponse();
+    const body = error.getResponse() as { message: string };
     switch (host.getType<string>()) {
       case 'http':
         return super.catch(error, host);
@@ -20,8 +20,8 @@ export class LockErrorFilter extends BaseExceptionFilter<LockError> {
       case 'ws':
         return host.switchToWs().getClient<NodeJS.EventEmitter>().emit('exception', body);
       default:
-        // GraphQL servers copy `extensions` into the response.
-        throw Object.assign(new HttpException(body, error.getStatus()), { extensions: body });
+        // GraphQL servers show `extensions`, but Apollo's driver replaces an HttpException's code.
+        throw Object.assign(new Error(body.message), { extensions: body });
     }
   }
 }

@@ -47,7 +47,8 @@ async function cronTick(
   }
   const { CronTime } = await import('cron');
   const schedule = new CronTime(cronTime);
-  const zone = timeZone ?? utcOffset;
+  // cron reads a zone of 0 as none.
+  const zone = timeZone ?? (utcOffset === 0 ? 'UTC' : utcOffset);
   const after = (time: number): number =>
     schedule.getNextDateFrom(new Date(time), zone as string | undefined).toMillis();
   let lookBack = 1000;

@@ -1,31 +1,9 @@
 import { fork } from 'node:child_process';
-import { mkdirSync } from 'node:fs';
-import { basename } from 'node:path';
-import { buildSync } from 'esbuild';
+import { bundle as bundleFile } from '../../scripts/bundle.mjs';
 import { kill, own, until } from './processes.js';
 
-const bundles = new Map();
-
-/** Compiles a file of test/fixtures, with the library's source, into a program that Node runs. */
-export function bundle(fixture) {
-  if (!bundles.has(fixture)) {
-    const outdir = `node_modules/.cache/fixtures/${process.pid}`;
-    mkdirSync(outdir, { recursive: true });
-    buildSync({
-      entryPoints: [`test/fixtures/${fixture}.ts`],
-      outdir,
-      outExtension: { '.js': '.mjs' },
-      bundle: true,
-      splitting: true,
-      format: 'esm',
-      platform: 'node',
-      target: 'node20',
-      packages: 'external',
-    });
-    bundles.set(fixture, `${outdir}/${basename(fixture)}.mjs`);
-  }
-  return bundles.get(fixture);
-}
+/** A file of test/fixtures as a program that Node runs. */
+export const bundle = (fixture) => bundleFile(`test/fixtures/${fixture}.ts`);
 
 /** The monotonic clock, which all processes on a machine share. */
 export const sharedNow = () => Number(process.hrtime.bigint()) / 1e6;

@@ -140,3 +140,18 @@ export async function startCluster() {
     },
   };
 }
+
+/** Every key, record and queue entry on a server, but for the counters that all keys share. */
+export async function storedFor(server) {
+  const stored: string[] = [];
+  for (const key of await server.call('keys', '*')) {
+    stored.push(...(key.endsWith('records') ? await server.call('hkeys', key) : [key]));
+  }
+  return stored.filter((name) => name !== '\0token' && name !== '\0restartedAt');
+}
+
+const LETTERS = { claim: '[ct]', renew: 'n', release: 'r' };
+
+/** Whether a request on the wire runs the script with an operation on the key `lock:k`. */
+export const isOperation = (operation, request) =>
+  new RegExp(`\r\nlock:k\r\n\\$\\d+\r\nT?${LETTERS[operation]}S?\r\n`).test(request);

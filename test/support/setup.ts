@@ -1,11 +1,17 @@
 import 'reflect-metadata';
 import { Logger } from '@nestjs/common';
 import { afterAll, beforeEach } from 'vitest';
+import { removeBundles } from '../../scripts/bundle.mjs';
 import { logged } from './log.js';
 import { cleanUp } from './processes.js';
 
 const capture = (level) => (message) => logged.push(`${level}: ${message}`);
-Logger.overrideLogger({ log: capture('log'), warn: capture('warn'), error: capture('error') });
+const logger = { log: capture('log'), warn: capture('warn'), error: capture('error') };
 
-beforeEach(() => void logged.splice(0));
+// For each test, because a testing module puts its own logger in place.
+beforeEach(() => {
+  logged.splice(0);
+  Logger.overrideLogger(logger);
+});
+afterAll(removeBundles);
 afterAll(cleanUp);

@@ -1,9 +1,9 @@
-import slotOf from 'cluster-key-slot';
 import type { Cluster, RedisOptions } from 'ioredis';
+import { SLOT_COUNT, slotOf } from './hash-slot.js';
+import { ignoreSocketErrors } from './redis-errors.js';
 import { RedisServer, type ScriptCall, type ServerSettings } from './redis-server.js';
 import type { Topology } from './topology.js';
 
-const SLOT_COUNT = 16384;
 const REROUTE_DELAY = 20;
 
 /**
@@ -91,6 +91,7 @@ export class ClusterTopology implements Topology {
 
   close(): void {
     this.closed = true;
+    this.finder.nodes().forEach(ignoreSocketErrors);
     this.finder.disconnect();
     for (const server of this.servers.values()) server.close();
   }

@@ -34,6 +34,7 @@ local function save(ticket)
   call('HSET', recordsKey, TICKET_FIELD .. ticket.owner, cjson.encode(ticket))
 end
 
+local function isSharedValue(value) return type(value) == 'string' and sub(value, 1, #SHARED_VALUE) == SHARED_VALUE end
 local function isAdmitted(member) return sub(member, 41, 41) == 'h' end
 local function limitMember(member) return sub(member, 1, 40) .. 'l' .. sub(member, 55) end
 
@@ -49,8 +50,7 @@ local function dismiss(member, key)
   call('ZREM', queueKey, member, limitMember(member))
   call('HDEL', recordsKey, TICKET_FIELD .. ownerOf(member))
   if key and isAdmitted(member) and sub(member, 55, 61) ~= '0000001' and not first(sub(member, 1, 41)) then
-    local value = redis.pcall('GET', key)
-    if type(value) == 'string' and sub(value, 1, #SHARED_VALUE) == SHARED_VALUE then call('DEL', key) end
+    if isSharedValue(redis.pcall('GET', key)) then call('DEL', key) end
   end
 end
 
@@ -107,8 +107,7 @@ end
 -- Only the lock key can tell whether a client of another library holds it.
 local function enter(id, key, ticket, mayQueue)
   local value = redis.pcall('GET', key)
-  local isShared = limit > 1 and type(value) == 'string' and sub(value, 1, #SHARED_VALUE) == SHARED_VALUE
-  if value and value ~= ticket.owner and not isShared then
+  if value and value ~= ticket.owner and not (limit > 1 and isSharedValue(value)) then
     if mayQueue and type(value) == 'string' then
       admit(id, ticket)
     else
@@ -192,7 +191,7 @@ local function inspect(key)
     end
   end
   local foreignOwner = not found[2] and call('GET', key)
-  if foreignOwner then
+  if foreignOwner and not (records[key] and isSharedValue(foreignOwner)) then
     local left = call('PTTL', key)
     found[2] = { foreignOwner, '', 0, left >= 0 and now + left or 0, 0 }
   end

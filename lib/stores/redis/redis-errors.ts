@@ -1,3 +1,4 @@
+import type { Redis } from 'ioredis';
 import { StoreRefusedError } from '../../contract/index.js';
 
 const REFUSALS: [pattern: RegExp, cause: string][] = [
@@ -18,6 +19,11 @@ export const isForbidden = (error: Error): boolean =>
 
 export function unlessForbidden(error: Error): undefined {
   if (!isForbidden(error)) throw error;
+}
+
+/** ioredis listens for one error, but a TLS socket that is ended in its handshake emits two. */
+export function ignoreSocketErrors(client: Redis): void {
+  client.stream?.on('error', () => {});
 }
 
 /** Keeps only the text: an ioredis error also carries its command, which may hold the password. */

@@ -1,5 +1,5 @@
 import { Redis, type RedisOptions } from 'ioredis';
-import { toStoreError } from './redis-errors.js';
+import { ignoreSocketErrors, toStoreError } from './redis-errors.js';
 
 const HEARTBEAT = 500;
 const LONGEST_RECONNECT_DELAY = 250;
@@ -78,6 +78,7 @@ export class RedisLink {
     if (client !== this.attempt) return;
     this.client = this.attempt = undefined;
     clearTimeout(this.timer);
+    if (client) ignoreSocketErrors(client);
     if (client?.status !== 'end') client?.disconnect();
     this.announce(toStoreError(error));
     if (this.closed) return;

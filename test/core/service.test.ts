@@ -1,0 +1,175 @@
+import { getEventListeners } from 'node:events';
+import { setImmediate as nextTurn } from 'node:timers/promises';
+import { map } from 'rxjs';
+import { describe, expect, test, vi } from 'vitest';
+import { LockLostError, LockUnavailableError, MemoryLockStore } from '../../lib/index.js';
+import { aborted, deferred, openService } from '../support/app.js';
+import { logged, loggedLike } from '../support/log.js';
+import { until } from '../support/processes.js';
+
+describe('a Lock', () => {
+  test('is released by await using', async () => {
+    const locks = openService();
+    {
+      await using lock = await locks.acquire('k');
+      expect(lock.held).toBe(true);
+    }
+    expect(await locks.inspect('k')).toBeNull();
+  });
+
+  test('can affect nothing once it is released', async () => {
+    const locks = openService();
+    const first = await locks.acquire('k');
+    const waiting = locks.acquire('k');
+    await first.release();
+    const second = await waiting;
+    await first.release();
+    expect([first.held, first.signal.aborted, second.held]).toEqual([false, false, true]);
+    expect(() => first.assertHeld()).toThrow('it has been released');
+    expect(await locks.tryAcquire('k')).toBeNull();
+  });
+
+  test('that was lost has the error as its reason, and its release rejects', async () => {
+    const locks = openService();
+    const lock = await locks.acquire('k');
+    await locks.forceRelease('k');
+    expect(await aborted(lock.signal)).toBeInstanceOf(LockLostError);
+    await expect(lock.release()).rejects.toBe(lock.signal.reason);
+  });
+
+  test('on several keys has a token for each and no single one', async () => {
+    const lock = await openService().acquire(['b', '__proto__']);
+    expect(Object.keys(lock.fencingTokens)).toEqual(['__proto__', 'b']);
+    expect(() => lock.fencingToken).toThrow('read fencingTokens');
+  });
+});
+
+test('a signal gives up waiting with its reason, and keeps no listener', async () => {
+  const locks = openService();
+  const holder = await locks.acquire('k');
+  const controller = new AbortController();
+  const { signal } = controller;
+  await locks.withLock('free', () => {}, { signal });
+  expect(getEventListeners(signal, 'abort')).toEqual([]);
+  const work = vi.fn();
+  const waiting = locks.withLock('k', work, { signal });
+  controller.abort('enough');
+  await expect(waiting).rejects.toBe('enough');
+  await expect(locks.withLock('free', work, { signal })).rejects.toBe('enough');
+  await holder.release();
+  await locks.withLock('k', () => {});
+  expect(work).not.toHaveBeenCalled();
+});
+
+test('swapped arguments are an error that says so', async () => {
+  await expect(openService().withLock('k', { ttl: 100 } as any, (() => {}) as any)).rejects.toThrow(
+    'the second argument must be a function',
+  );
+});
+
+describe('events$', () => {
+  test('reports each outcome with its label and time', async () => {
+    const locks = openService();
+    const events: any[] = [];
+    locks.events$.subscribe((event) => events.push(event));
+    await locks.withLock('k', () => locks.tryAcquire('k'), { label: 'outer' });
+    const lock = await locks.acquire('k');
+    await locks.forceRelease('k');
+    await aborted(lock.signal);
+    const time = expect.any(Number);
+    expect(events).toEqual(
+      [
+        { type: 'acquired', label: 'outer', waitMs: time },
+        { type: 'busy', label: 'tryAcquire', waitMs: time },
+        { type: 'released', label: 'outer', holdMs: time },
+        { type: 'acquired', label: 'acquire', waitMs: time },
+        { type: 'lost', label: 'acquire', holdMs: time },
+      ].map((event) => ({ key: 'k', keys: ['k'], ...event })),
+    );
+  });
+
+  test('a subscriber or an operator that throws affects no lock', async () => {
+    const locks = openService();
+    const fail = (message) => () => {
+      throw new Error(message);
+    };
+    locks.events$.subscribe(fail('plain'));
+    locks.events$.subscribe(async () => fail('async')());
+    locks.events$.pipe(map(fail('operator'))).subscribe();
+    expect(await locks.withLock('k', () => 'done')).toBe('done');
+    await until('all are logged', () => loggedLike(/subscriber of events\$ threw/).length === 3);
+  });
+});
+
+describe('shutdown', () => {
+  test('waits for running work, which may take further locks, and then refuses calls', async () => {
+    const locks = openService({ shutdownGrace: '30s' });
+    const [entered, finish] = [deferred(), deferred()];
+    const running = locks.withLock('k', async () => {
+      entered.resolve();
+      await finish.promise;
+      return locks.withLock('other', () => 'done');
+    });
+    await entered.promise;
+    const closed = vi.fn();
+    const closing = locks.close().then(closed);
+    await nextTurn();
+    expect(closed).not.toHaveBeenCalled();
+    finish.resolve();
+    expect(await running).toBe('done');
+    await closing;
+    await expect(locks.acquire('k')).rejects.toThrow(/unavailable: .*shutting down/);
+  });
+
+  test('aborts holders and turns waiters away when the grace ends', async () => {
+    const store = new MemoryLockStore();
+    const locks = openService({ store, shutdownGrace: 20, wait: Infinity });
+    const entered = deferred();
+    const hung = locks.withLock('k', ({ signal }) => (entered.resolve(), aborted(signal)));
+    const outcomes = Promise.allSettled([hung, locks.withLock('k', () => {})]);
+    await entered.promise;
+    await locks.close();
+    expect(await outcomes).toMatchObject([
+      { reason: { name: 'LockLostError', message: expect.stringContaining('shutdownGrace') } },
+      { reason: expect.any(LockUnavailableError) },
+    ]);
+    expect(await openService({ store }).inspect('k')).toBeNull();
+  });
+});
+
+describe('lead', () => {
+  const untilAborted = ({ signal }) => aborted(signal);
+
+  test('stands again after a loss, and resign() ends it for good', async () => {
+    const locks = openService();
+    const work = vi.fn(untilAborted);
+    const leadership = locks.lead('poller', work);
+    await until('it leads', () => leadership.isLeader);
+    await locks.forceRelease('poller');
+    await until('it leads again', () => work.mock.calls.length === 2 && leadership.isLeader);
+    await leadership.resign();
+    expect(leadership.isLeader).toBe(false);
+    expect(await locks.inspect('poller')).toBeNull();
+  });
+
+  test('work that throws is logged and paused for ever longer', async () => {
+    const starts: number[] = [];
+    openService().lead('poller', () => {
+      starts.push(performance.now());
+      throw new Error('no feed');
+    });
+    await until('it has run three times', () => logged.length === 3);
+    expect(logged[0]).toBe('error: Leading "poller" failed: Error: no feed');
+    expect(starts[1]! - starts[0]!).toBeGreaterThanOrEqual(1000);
+    expect(starts[2]! - starts[1]!).toBeGreaterThanOrEqual(2000);
+  });
+
+  test('the work itself may resign', async () => {
+    const resigned = deferred();
+    const leadership = openService().lead('poller', () =>
+      leadership.resign().then(resigned.resolve),
+    );
+    await resigned.promise;
+    expect(leadership.isLeader).toBe(false);
+  });
+});

@@ -1,0 +1,210 @@
+import { transformSync as swc } from '@swc/core';
+import { transformSync as esbuild } from 'esbuild';
+import fc from 'fast-check';
+import ts from 'typescript';
+import { describe, expect, test } from 'vitest';
+import { currentLock, LockKeyError, MemoryLockStore, WithLock } from '../../lib/index.js';
+import { attachLocks } from '../../lib/testing.js';
+import { openService } from '../support/app.js';
+import { loggedLike } from '../support/log.js';
+
+const keys = async () => currentLock().keys;
+
+/** An object whose `run` has the given parameter list and resolves with its keys. */
+function withParameters(template, parameters, service?) {
+  // oxlint-disable-next-line no-implied-eval -- the parameter list is the input under test
+  const Shop = new Function(
+    'keys',
+    `return class Shop { tenant = 'acme'; run(${parameters}) { return keys(); } }`,
+  )(keys);
+  const descriptor: any = Object.getOwnPropertyDescriptor(Shop.prototype, 'run');
+  WithLock(template)(Shop.prototype, 'run', descriptor);
+  Object.defineProperty(Shop.prototype, 'run', descriptor);
+  return attachLocks(new Shop(), service);
+}
+
+test.for([
+  ['k:<id>', 'id', ['7'], 'k:7'],
+  ['k:< id >', 'id', ['7'], 'k:7'],
+  ['k:<dto.user.id>', 'dto', [{ user: { id: 7 } }], 'k:7'],
+  ['k:<1>:<0.id>', 'a, b', [{ id: 1 }, 2], 'k:2:1'],
+  ['<this.tenant>:<id>', 'id', [7], 'acme:7'],
+  ['k:<id>', "a = [1, ')'], b = { c: (1, 2) }, id", [undefined, undefined, 7], 'k:7'],
+  ['k:<id>', '/* x, */ a, // y,\n id', [0, 7], 'k:7'],
+  ['k:<id>', "id = 'guest'", [], 'k:guest'],
+  ['k:<id>', '{ user: { id } }', [{ user: { id: 7 } }], 'k:7'],
+  ['k:<id>:<userId>', '{ userId: id }', [{ userId: 7 }], 'k:7:7'],
+  ['k:<id>', '{ id = 3 } = {}', [], 'k:3'],
+  ['k:<second>', '[, second]', [[1, 7]], 'k:7'],
+  ['k:<rest.1>', 'first, ...rest', [0, 1, 7], 'k:7'],
+  ['k:<größe>', 'größe', [7], 'k:7'],
+  ['{shop}:<id>', 'id', [7], '{shop}:7'],
+  ['k:<id>', 'id', ['<id> $& {0}'], 'k:<id> $& {0}'],
+] as const)('%s with (%s)', async ([template, parameters, args, key]) => {
+  expect(await withParameters(template, parameters).run(...args)).toEqual([key]);
+});
+
+test('a list of templates gives sorted, distinct keys', async () => {
+  const shop = withParameters(['a:<from>', 'a:<to>'], 'from, to');
+  expect(await shop.run(2, 1)).toEqual(['a:1', 'a:2']);
+  expect(await shop.run(1, 1)).toEqual(['a:1']);
+});
+
+test('a key function gets the arguments and the instance, and its error is the cause', async () => {
+  const cause = new Error('no ids');
+  const shop = withParameters(function (this: any, ids) {
+    if (!ids) throw cause;
+    return ids.map((id) => `${this.tenant}:${id}`);
+  }, 'ids');
+  expect(await shop.run([1, 2])).toEqual(['acme:1', 'acme:2']);
+  await expect(shop.run()).rejects.toMatchObject({ name: 'LockKeyError', cause });
+});
+
+test.for([
+  [
+    'k:<userID>',
+    /Shop\.run: .*<userID>, which is not a parameter\. Parameters: userId, dto\..*<0>/,
+  ],
+  ['k:<userId', /unmatched/],
+  ['k:userId>', /unmatched/],
+  ['k:<>', /malformed/],
+  ['k:<dto..id>', /malformed/],
+  ['k:<dto[0]>', /malformed/],
+  ['k:<this>', /malformed/],
+  ['k:${userId}', /where <userId> belongs/],
+  ['k:{dto.id}', /where <dto.id> belongs/],
+  ['  ', /must be a template/],
+  [undefined, /must be a template/],
+  [[], /1 to 1000 keys/],
+] as const)('%j is refused when the class is defined', ([template, message]) => {
+  expect(() => withParameters(template, 'userId, dto')).toThrow(message);
+});
+
+describe('values', () => {
+  class ObjectId {
+    toString() {
+      return '507f1f77';
+    }
+  }
+
+  test.for([
+    [0, '0'],
+    [false, 'false'],
+    [2n ** 70n, '1180591620717411303424'],
+    [new Date(0), '1970-01-01T00:00:00.000Z'],
+    [new ObjectId(), '507f1f77'],
+  ])('%s goes in verbatim', async ([value, text]) => {
+    expect(await withParameters('k:<id>', 'id').run(value)).toEqual([`k:${text as string}`]);
+  });
+
+  test.for([
+    [undefined, 'is undefined'],
+    [null, 'is null'],
+    ['', 'is empty'],
+    [NaN, 'is NaN'],
+    [Infinity, 'is Infinity'],
+    [[1], 'is an array'],
+    [{}, 'no toString of its own'],
+    [Object.create(null), 'no toString of its own'],
+    [{ toString: 'text' }, 'no toString of its own'],
+    [Promise.resolve(1), 'no toString of its own'],
+    [new Date(NaN), 'invalid Date'],
+    [Buffer.from('a'), 'binary data'],
+    [Symbol('a'), 'a symbol'],
+    ['é'.repeat(512), 'longer than 1024 bytes'],
+    ['\ud800', 'well-formed'],
+  ])('bad value %# rejects, and is logged, before the store is asked', async ([value, reason]) => {
+    let claims = 0;
+    const memory = new MemoryLockStore();
+    const open = (context) => ({ ...memory.open(context), claim: () => claims++ });
+    const shop = withParameters('k:<id>', 'id', openService({ store: { name: 'spy', open } }));
+    const error = await shop.run(value).catch((thrown) => thrown);
+    expect(error).toBeInstanceOf(LockKeyError);
+    expect(error.message).toContain(reason);
+    expect(loggedLike(/Invalid lock key/)).toHaveLength(1);
+    expect(claims).toBe(0);
+  });
+
+  test('a misspelt field and a computed default reject', async () => {
+    await expect(withParameters('k:<dto.usr.id>', 'dto').run({ user: { id: 1 } })).rejects.toThrow(
+      '<dto.usr.id> is undefined in Shop.run',
+    );
+    await expect(withParameters('k:<id>', 'id = Math.random()').run()).rejects.toThrow(
+      'default that is not a literal',
+    );
+  });
+
+  test('too many keys, or none, are refused', async () => {
+    const locks = openService();
+    const many = Array.from({ length: 1001 }, (_, index) => `k${index}`);
+    await expect(locks.acquire(many)).rejects.toThrow('1 to 1000 keys, not 1001');
+    await expect(locks.acquire([])).rejects.toThrow(LockKeyError);
+    expect((await locks.acquire(many.slice(1))).keys).toHaveLength(1000);
+  });
+
+  test('a template and the same text given to the service are one lock', async () => {
+    const locks = openService({ wait: 0 });
+    const shop = withParameters('k:<id>', 'id', locks);
+    const id = fc.oneof(fc.string({ unit: 'binary', minLength: 1 }), fc.integer(), fc.bigInt());
+    const property = fc.asyncProperty(id, (value) =>
+      locks.withLock(`k:${value}`, async () => {
+        const { name, message } = await shop.run(value).catch((error) => error);
+        expect(name).toBe('LockBusyError');
+        expect(message).not.toMatch(/\p{Cc}/u);
+      }),
+    );
+    await fc.assert(property, { seed: 1, numRuns: 300 });
+  });
+});
+
+describe('compilers', () => {
+  const source = (template) => `
+    class Shop {
+      #rate = 1;
+      @WithLock('${template}')
+      async order(orderId: string, { userId }: any, note = [',', ')']) {
+        return keys(this.#rate, orderId, userId, note);
+      }
+    }
+    built(Shop);`;
+  const tsc = (target) => (code) =>
+    ts.transpileModule(code, { compilerOptions: { target, experimentalDecorators: true } })
+      .outputText;
+  const viaSwc = (target) => (code) =>
+    swc(code, {
+      jsc: { target, parser: { syntax: 'typescript', decorators: true } },
+      swcrc: false,
+    }).code;
+  const viaEsbuild = (minify) => (code) =>
+    esbuild(code, {
+      loader: 'ts',
+      minify,
+      tsconfigRaw: { compilerOptions: { experimentalDecorators: true } },
+    }).code;
+
+  async function keyAfter(compile, template) {
+    let Shop;
+    // oxlint-disable-next-line no-implied-eval -- the compiler's output is the input under test
+    const define = new Function('WithLock', 'keys', 'built', compile(source(template)));
+    define(WithLock, keys, (built) => (Shop = built));
+    return attachLocks(new Shop()).order('o1', { userId: 'u1' });
+  }
+
+  test.for([
+    ['tsc', tsc(ts.ScriptTarget.ES2022)],
+    ['SWC', viaSwc('es2022')],
+    ['esbuild', viaEsbuild(false)],
+  ] as const)('%s keeps the names', async ([, compile]) => {
+    expect(await keyAfter(compile, '<orderId>:<userId>')).toEqual(['o1:u1']);
+  });
+
+  test.for([
+    ['a minifier', viaEsbuild(true)],
+    ['tsc for ES2016', tsc(ts.ScriptTarget.ES2016)],
+    ['SWC for ES2016', viaSwc('es2016')],
+  ] as const)('%s gives the same key or an error, and keeps positions', async ([, compile]) => {
+    const outcome = await keyAfter(compile, '<orderId>:<userId>').catch(({ message }) => message);
+    expect(String(outcome)).toMatch(/^o1:u1$|not a parameter.*survives minifiers/);
+    expect(await keyAfter(compile, '<0>:<1.userId>')).toEqual(['o1:u1']);
+  });
+});

@@ -1,0 +1,161 @@
+import { Cron, Interval } from '@nestjs/schedule';
+import { describe, expect, onTestFinished, test, vi } from 'vitest';
+import { MemoryLockStore, OncePerTick } from '../../lib/index.js';
+import { attachLocks } from '../../lib/testing.js';
+import { deferred, openService } from '../support/app.js';
+import { startInstance } from '../support/instances.js';
+import { until } from '../support/processes.js';
+import { startRedis } from '../support/redis.js';
+
+describe('which firings are one tick', () => {
+  /** Answers a function that fires the job on a new instance at a time, and says if it ran. */
+  function jobOn(schedule) {
+    const store = new MemoryLockStore();
+    class Job {
+      @schedule
+      @OncePerTick('job')
+      async run(work) {
+        await work?.();
+        return true;
+      }
+    }
+    onTestFinished(() => void vi.useRealTimers());
+    return async (time, work?) => {
+      vi.setSystemTime(time);
+      return (await attachLocks(new Job(), openService({ store })).run(work)) ?? false;
+    };
+  }
+
+  test.for([
+    [
+      'daily',
+      Cron('0 3 * * *', { timeZone: 'UTC' }),
+      '03:00:00',
+      '03:00:59',
+      '2027-03-02T03:00:00',
+    ],
+    ['a timer that fires early', Cron('0 * * * *'), '02:59:59.995', '03:00:01', '04:00:00'],
+    ['uneven', Cron('0,5 0 3 * * *', { timeZone: 'UTC' }), '03:00:00', '03:00:04', '03:00:05'],
+    [
+      'a time zone',
+      Cron('30 8 * * *', { timeZone: 'Asia/Kolkata' }),
+      '03:00:00',
+      '09:00:00',
+      '2027-03-02T03:00:00',
+    ],
+    [
+      'an offset',
+      Cron('30 8 * * *', { utcOffset: 330 }),
+      '03:00:00',
+      '09:00:00',
+      '2027-03-02T03:00:00',
+    ],
+    [
+      'an offset of 0',
+      Cron('0 3 * * *', { utcOffset: 0 }),
+      '03:00:00',
+      '23:00:00',
+      '2027-03-02T03:00:00',
+    ],
+    ['an interval', Interval(60_000), '03:00:02', '03:00:58', '03:01:02'],
+  ] as const)('%s', async ([, schedule, ...times]) => {
+    // The schedule's own zone must count, not the machine's.
+    vi.stubEnv('TZ', 'America/New_York');
+    onTestFinished(() => void vi.unstubAllEnvs());
+    const fire = jobOn(schedule);
+    const ran: boolean[] = [];
+    for (const time of times)
+      ran.push(await fire(time.includes('T') ? `${time}Z` : `2027-03-01T${time}Z`));
+    expect(ran).toEqual([true, false, true]);
+  });
+
+  test('a tick that met the last run is still open to a later instance', async () => {
+    const fire = jobOn(Interval(60_000));
+    const [entered, finish] = [deferred(), deferred()];
+    const first = fire(0, () => (entered.resolve(), finish.promise));
+    await entered.promise;
+    expect(await fire(61_000)).toBe(false);
+    finish.resolve();
+    await first;
+    expect(await fire(62_000)).toBe(true);
+  });
+
+  test('a run that throws has still had its tick', async () => {
+    const fire = jobOn(Interval(60_000));
+    await expect(fire(0, () => Promise.reject(new Error('own')))).rejects.toThrow('own');
+    expect(await fire(1000)).toBe(false);
+  });
+
+  test('without a schedule or a name, the error says so', async () => {
+    await expect(jobOn(() => {})(0)).rejects.toThrow(
+      'Job.run: @OncePerTick needs @Cron or @Interval',
+    );
+    const decorate = () => OncePerTick(undefined as any)({}, 'run', { value: async () => {} });
+    expect(decorate).toThrow("needs the job's name");
+  });
+});
+
+describe('across processes', async () => {
+  const redis = await startRedis();
+  const of = (instances, type, job?) =>
+    instances
+      .flatMap(({ reports }) => reports.filter((one) => one.type === type && one.job === job))
+      .sort((one, other) => one.at - other.at);
+  const ticksOf = (instances, job) =>
+    of(instances, 'started', job).map(({ clock }) => Math.floor((clock + 20) / 1000));
+  const starter =
+    (prefix, jobs) =>
+    async (skew = 0) => {
+      const instance = await startInstance({ url: redis.url, prefix, skew, jobs }, 'scheduler');
+      onTestFinished(() => instance.kill());
+      return instance;
+    };
+  const consecutive = (ticks) => ticks.map((_, index) => ticks[0] + index);
+
+  test('with clocks 300 ms apart: one run per tick, no overlap and no complaint', async () => {
+    const start = starter('skewed:', { cron: 5, long: 1500, interval: 5 });
+    const instances = await Promise.all([-300, 0, 300].map(start));
+    const before = of(instances, 'started', 'cron').length;
+    await until('six more ticks', () => of(instances, 'started', 'cron').length >= before + 6);
+    const ticks = ticksOf(instances, 'cron').slice(before);
+    expect(ticks).toEqual(consecutive(ticks));
+    const [starts, ends] = [of(instances, 'started', 'long'), of(instances, 'ended', 'long')];
+    expect(starts.length).toBeGreaterThan(1);
+    starts.slice(1).forEach(({ at }, index) => expect(at).toBeGreaterThan(ends[index].at));
+    const intervals = of(instances, 'started', 'interval');
+    const seconds = (intervals.at(-1).at - intervals[0].at) / 1000;
+    expect(Math.abs(intervals.length - 1 - seconds)).toBeLessThan(2);
+    expect(of(instances, 'complaint')).toEqual([]);
+  });
+
+  test('a rolling restart repeats no tick and misses none', async () => {
+    const start = starter('rolling:', { cron: 300 });
+    const instances = await Promise.all([start(), start()]);
+    const before = of(instances, 'started', 'cron').length;
+    const nextRun = () => {
+      const runs = of(instances, 'started', 'cron').length;
+      return until('the next run starts', () => of(instances, 'started', 'cron').length > runs);
+    };
+    for (let old = 0; old < 3; old++) {
+      await nextRun();
+      await instances[old]!.kill('SIGTERM');
+      instances.push(await start());
+    }
+    await nextRun();
+    const ticks = ticksOf(instances, 'cron').slice(before);
+    expect(ticks).toEqual(consecutive(ticks));
+    expect(of(instances, 'complaint')).toEqual([]);
+  });
+
+  test('after its runner is killed, a tick is not repeated and the job goes on', async () => {
+    const start = starter('killed:', { cron: 60_000 });
+    const instances = await Promise.all([start(), start()]);
+    const runner = await until('one runs', () =>
+      instances.find((one) => of([one], 'started', 'cron')[0]),
+    );
+    await runner.kill();
+    await until('the other runs', () => ticksOf(instances, 'cron').length === 2);
+    const [killed, next] = ticksOf(instances, 'cron');
+    expect(next).toBeGreaterThan(killed);
+  });
+});

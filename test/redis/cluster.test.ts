@@ -1,0 +1,83 @@
+import fc from 'fast-check';
+import { Cluster } from 'ioredis';
+import { expect, test } from 'vitest';
+import { openService } from '../support/app.js';
+import { logged } from '../support/log.js';
+import { until } from '../support/processes.js';
+import { startCluster, storedFor } from '../support/redis.js';
+
+const cluster = await startCluster();
+const open = (options = {}) =>
+  openService({ redis: new Cluster(cluster.nodes, { lazyConnect: true }), ...options });
+
+async function homeOf(key) {
+  for (const server of cluster.servers)
+    if (await server.call('exists', key).catch(() => 0)) return server;
+  throw new Error(`no node has ${key}`);
+}
+
+test.for(['lock:', '{locks}:', 'lo{ck:', 'lo}ck:'])(
+  'any braces work under the prefix %s',
+  async (prefix) => {
+    const locks = open({ prefix });
+    const key = fc.string({
+      unit: fc.constantFrom('{', '}', 'a', '7', '\0', 'é'),
+      minLength: 1,
+      maxLength: 6,
+    });
+    const property = fc.asyncProperty(
+      fc.array(key, { minLength: 1 }),
+      fc.boolean(),
+      (keys, shared) =>
+        locks.withLock(keys, async () => (await locks.tryAcquire(keys[0]!)) === null, { shared }),
+    );
+    await fc.assert(property, { seed: 1, numRuns: 150 });
+    expect(logged).toEqual([]);
+    for (const server of cluster.servers) expect(await storedFor(server)).toEqual([]);
+  },
+);
+
+test('a lock and its waiter survive the move of their slot', async () => {
+  const [one, other] = [open({ ttl: 3000 }), open({ ttl: 3000 })];
+  const holder = await one.acquire('moved');
+  const next = other.acquire('moved', { wait: '30s' });
+  await until('it waits', async () => (await one.inspect('moved'))?.waiting);
+  const source = await homeOf('lock:moved');
+  const target = cluster.servers.find((server) => server !== source)!;
+  const slot = await source.call('cluster', 'keyslot', 'lock:moved');
+  const [from, to] = await Promise.all(
+    [source, target].map((server) => server.call('cluster', 'myid')),
+  );
+  await target.call('cluster', 'setslot', slot, 'importing', from);
+  await source.call('cluster', 'setslot', slot, 'migrating', to);
+  await source.call('config', 'resetstat');
+  for (const [index, key] of (await source.call('cluster', 'getkeysinslot', slot, 10)).entries()) {
+    await source.call('migrate', '127.0.0.1', target.port, key, 0, 5000);
+    if (index > 0) continue;
+    await until('a request meets the half-moved slot', async () =>
+      /ASK|TRYAGAIN/.test(await source.call('info', 'errorstats')),
+    );
+  }
+  for (const server of [target, source]) await server.call('cluster', 'setslot', slot, 'node', to);
+  expect(await one.tryAcquire('moved', { wait: 3500 })).toBeNull();
+  await holder.release();
+  expect((await next).fencingToken).toBeGreaterThan(holder.fencingToken);
+});
+
+test('one node given as a URL is named as the cause', async () => {
+  const locks = openService({ redis: cluster.servers[0]!.url });
+  await expect(locks.acquire('k')).rejects.toThrow('pass an ioredis Cluster');
+});
+
+test('a lock outlives the death of its primary', async () => {
+  const first = open();
+  const home = await first.withLock('k', () => homeOf('lock:k'));
+  await cluster.addReplica(home);
+  const [one, other] = [open(), open()];
+  const holder = await one.acquire('k');
+  await home.stop();
+  const next = other.acquire('k', { wait: '40s' });
+  await until('it waits', async () => (await one.inspect('k').catch(() => null))?.waiting);
+  await holder.release();
+  expect((await next).fencingToken).toBeGreaterThan(holder.fencingToken);
+});

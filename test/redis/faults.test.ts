@@ -1,0 +1,225 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+import { describe, expect, onTestFinished, test, vi } from 'vitest';
+import { LockLostError, LockUnavailableError } from '../../lib/index.js';
+import { aborted, openService } from '../support/app.js';
+import { logged, loggedLike } from '../support/log.js';
+import { until } from '../support/processes.js';
+import { startProxy } from '../support/proxy.js';
+import { isOperation, startRedis, storedFor } from '../support/redis.js';
+
+/** A fresh server, one instance that reaches it through a proxy, and one that reaches it directly. */
+async function setUp(options = {}, args: string[] = []) {
+  const redis = await startRedis(args);
+  const proxy = await startProxy(redis.port);
+  onTestFinished(() => redis.stop());
+  const far = openService({ redis: `redis://127.0.0.1:${proxy.port}`, ...options });
+  const near = openService({ redis: redis.url, ...options });
+  await Promise.all([far.ping(), near.ping()]);
+  /** Injects a fault into the next request with an operation; resolves when it has. */
+  const onNext = (operation, fault) =>
+    new Promise<void>((resolve) => {
+      proxy.onRequest = (request) => {
+        if (!isOperation(operation, request)) return undefined;
+        proxy.onRequest = undefined;
+        resolve();
+        return fault;
+      };
+    });
+  return { redis, proxy, far, near, onNext };
+}
+
+const queued = (locks, key = 'k') =>
+  until('it waits', async () => (await locks.inspect(key))?.waiting === 1);
+
+test('work that lasts four times the ttl keeps its lock', async () => {
+  const { far, near } = await setUp({ ttl: 1000 });
+  await far.withLock('k', () => expect(near.acquire('k', { wait: 4000 })).rejects.toThrow('busy'));
+});
+
+test('a 300 ms cut that is aimed at a renewal does not lose the lock', async () => {
+  const { proxy, far, near, onNext } = await setUp({ ttl: 2000 });
+  await far.withLock('k', async () => {
+    const rival = near.tryAcquire('k', { wait: 3000 });
+    await onNext('renew', 'cut');
+    proxy.cut(true);
+    await sleep(300);
+    proxy.heal();
+    expect(await rival).toBeNull();
+  });
+});
+
+describe('a request is applied and its reply lost', () => {
+  test('a claim does not wait on its own lock', async () => {
+    const { redis, far, onNext } = await setUp({ ttl: '1h' });
+    const lost = onNext('claim', 'lose-reply');
+    expect(await far.withLock('k', () => 'ran')).toBe('ran');
+    await lost;
+    expect(await storedFor(redis)).toEqual([]);
+  });
+
+  test('a single try leaves no orphan', async () => {
+    const { redis, far, onNext } = await setUp({ ttl: '1h' });
+    void onNext('claim', 'lose-reply');
+    await expect(far.tryAcquire('k')).rejects.toThrow(LockUnavailableError);
+    await until('it is handed back', async () => (await storedFor(redis)).length === 0);
+  });
+
+  test('a release is not a loss', async () => {
+    const { redis, far, onNext } = await setUp();
+    const lost = onNext('release', 'lose-reply');
+    expect(await far.withLock('k', () => 'ran')).toBe('ran');
+    await lost;
+    await far.ping();
+    expect([await storedFor(redis), loggedLike(/was lost/)]).toEqual([[], []]);
+  });
+});
+
+test('a claim that lands after its caller gave up never runs, and is handed back', async () => {
+  const { redis, proxy, far } = await setUp({ ttl: '1h', wait: 100, storeTimeout: 500 });
+  const work = vi.fn();
+  proxy.silence();
+  await expect(far.withLock('k', work)).rejects.toThrow(LockUnavailableError);
+  proxy.heal();
+  await until('the claim has landed', () => redis.call('hexists', 'lock:\0records', '\0token'));
+  await until('it is handed back', async () => (await storedFor(redis)).length === 0);
+  expect(work).not.toHaveBeenCalled();
+});
+
+test('a reply to a renewal that comes after the release is no loss and starts no timer', async () => {
+  const { proxy, far, onNext } = await setUp({ ttl: 1500 });
+  const lock = await far.acquire('k');
+  await onNext('renew', 'stall-reply');
+  const released = lock.release();
+  proxy.heal();
+  await released;
+  let renewals = 0;
+  proxy.onRequest = (request) => void (isOperation('renew', request) && renewals++);
+  await sleep(1500);
+  expect([renewals, lock.signal.aborted, logged]).toEqual([0, false, []]);
+});
+
+test('an outage, at boot or later, gives 503 in time, is logged once, and ends by itself', async () => {
+  const redis = await startRedis();
+  await redis.stop();
+  const locks = openService({ redis: redis.url, ttl: 1000, wait: 300 });
+  const work = vi.fn();
+  for (const [index, length] of [1000, 10_000].entries()) {
+    for (const end = performance.now() + length; performance.now() < end;) {
+      const startedAt = performance.now();
+      const calls = ['a', 'a', 'b'].map((key) => locks.withLock(key, work).catch((error) => error));
+      for (const error of await Promise.all(calls)) expect(error.getStatus()).toBe(503);
+      expect(performance.now() - startedAt).toBeLessThan(300 + 2000);
+    }
+    await redis.start();
+    await locks.withLock(['a', 'b'], () => {}, { wait: '20s' });
+    await until('it says so', () => loggedLike(/available again/).length > index);
+    expect(loggedLike(/^error/)).toHaveLength(index + 1);
+    await redis.stop();
+  }
+  expect(loggedLike(/^error/)[0]).toMatch(/Redis is unavailable: .*ECONNREFUSED/);
+  expect(work).not.toHaveBeenCalled();
+});
+
+test('SCRIPT FLUSH before a claim, a renewal and a release has no effect', async () => {
+  const { redis, far } = await setUp({ ttl: 1500 });
+  await redis.call('script', 'flush');
+  await far.withLock('k', async () => {
+    await redis.call('script', 'flush');
+    const expiry = await redis.call('hget', 'lock:\0records', 'lock:k');
+    await until(
+      'it is renewed',
+      async () => (await redis.call('hget', 'lock:\0records', 'lock:k')) !== expiry,
+    );
+    await redis.call('script', 'flush');
+  });
+  expect([await storedFor(redis), logged]).toEqual([[], []]);
+});
+
+describe('Redis restarts with no data', () => {
+  test.for([
+    ['reconnects', false],
+    ['is cut off', true],
+  ] as const)('a holder that %s is told before the waiter enters', async ([, isCutOff]) => {
+    const { redis, proxy, far, near } = await setUp({ ttl: 3000 });
+    const first = await far.acquire('k');
+    const told = vi.fn();
+    first.signal.onabort = told;
+    const next = near.withLock('k', ({ fencingToken }) => [told.mock.calls.length, fencingToken], {
+      wait: '20s',
+    });
+    await queued(near);
+    if (isCutOff) proxy.silence();
+    await redis.restart();
+    const [timesTold, token] = await next;
+    expect(timesTold).toBe(1);
+    expect(token).toBeGreaterThan(first.fencingToken);
+    expect(loggedLike(/Redis has restarted/)).not.toEqual([]);
+  });
+
+  test('an instance that starts afterwards holds off too, and says why', async () => {
+    const { redis } = await setUp();
+    await redis.restart();
+    await until('it is recorded', () => redis.call('hexists', 'lock:\0records', '\0restartedAt'));
+    await expect(openService({ redis: redis.url }).tryAcquire('k')).rejects.toThrow(
+      /unavailable: Redis has restarted/,
+    );
+  });
+});
+
+test.for([
+  ['exclusive', {}],
+  ['shared', { shared: true }],
+] as const)('after volatile-lru evicts an %s lock, its holder is told first', async ([, kind]) => {
+  const { redis, far, near } = await setUp({ ttl: 3000 }, ['--maxmemory-policy', 'volatile-lru']);
+  const first = await far.acquire('k', kind);
+  await redis.call('config', 'set', 'maxmemory', 1);
+  await until('it is evicted', async () => (await redis.call('exists', 'lock:k')) === 0);
+  await redis.call('config', 'set', 'maxmemory', 0);
+  expect(await near.withLock('k', () => first.signal.reason)).toBeInstanceOf(LockLostError);
+});
+
+// A waiter that nobody wakes asks again after 2 s, which is longer than these wait.
+describe('a waiter enters promptly', () => {
+  test('if the release lands while it subscribes', async () => {
+    const { proxy, near } = await setUp();
+    const holder = await near.acquire('k');
+    proxy.onRequest = (request) => (/subscribe/i.test(request) ? 'stall-reply' : undefined);
+    const newcomer = openService({ redis: `redis://127.0.0.1:${proxy.port}` });
+    const entered = newcomer.withLock('k', () => 'entered', { wait: 1800 });
+    await queued(near);
+    await holder.release();
+    expect(await entered).toBe('entered');
+  });
+
+  test('if its subscriber connection dies', async () => {
+    const { redis, proxy, far, near } = await setUp();
+    const holder = await near.acquire('k');
+    await until('both listen', async () => (await redis.call('pubsub', 'channels')).length === 2);
+    const entered = far.withLock('k', () => 'entered', { wait: 1800 });
+    await queued(near);
+    proxy.onRequest = (request) => (/subscribe/i.test(request) ? 'cut' : undefined);
+    await redis.call('client', 'kill', 'type', 'pubsub');
+    await holder.release();
+    expect(await entered).toBe('entered');
+  });
+
+  test("if another client's lock is released or expires", async () => {
+    const { redis, far } = await setUp({ wait: 1800 });
+    await redis.call('set', 'lock:released', 'theirs', 'PX', 60_000);
+    await redis.call('set', 'lock:expires', 'theirs', 'PX', 300);
+    const entered = ['released', 'expires'].map((key) => far.withLock(key, () => key));
+    await until('it waits', () => redis.call('hexists', 'lock:\0records', 'lock:released'));
+    await redis.call('del', 'lock:released');
+    expect(await Promise.all(entered)).toEqual(['released', 'expires']);
+  });
+});
+
+test('what killed holders and waiters left is pruned', async () => {
+  const { redis, proxy, far, near } = await setUp({ ttl: 500 });
+  await far.acquire(Array.from({ length: 200 }, (_, index) => `k${index}`));
+  await far.acquire('read', { shared: true });
+  far.acquire('read').catch(() => {});
+  await queued(near, 'read');
+  proxy.cut(true);
+  await until('nothing is left', async () => (await storedFor(redis)).length === 0);
+});
