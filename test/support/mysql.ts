@@ -4,36 +4,29 @@ import mysql from 'mysql2/promise';
 import { findProgram } from '../../scripts/servers.mjs';
 import { freePort, kill, scratchDirectory, startProcess } from './processes.js';
 
-/** Set MYSQL_SERVER to the path of a `mysqld` to run the same tests on MySQL, not MariaDB. */
-const MYSQLD = process.env.MYSQL_SERVER;
-
 export async function connectMysql(url) {
   const connection = await mysql.createConnection(url);
   connection.on('error', () => {});
   return connection;
 }
 
-/** A throwaway server. `query` runs one statement on a new connection and gives its rows. */
+/** A throwaway MariaDB. `query` runs one statement on a new connection and gives its rows. */
 export async function startMysql(settings: string[] = []) {
   const port = await freePort();
   const directory = scratchDirectory();
-  const common = ['--no-defaults', `--datadir=${join(directory, 'data')}`];
+  const common = [
+    '--no-defaults',
+    `--datadir=${join(directory, 'data')}`,
+    '--innodb-log-file-size=32M',
+  ];
   if (process.getuid!() === 0) common.push('--user=root');
-  const [install, ...flags] = MYSQLD
-    ? [MYSQLD, '--initialize-insecure']
-    : [
-        findProgram('mariadb-install-db'),
-        '--auth-root-authentication-method=normal',
-        '--skip-test-db',
-        '--innodb-log-file-size=16M',
-      ];
-  execFileSync(install, [...common, ...flags], { stdio: 'pipe' });
+  const install = [...common, '--auth-root-authentication-method=normal', '--skip-test-db'];
+  execFileSync(findProgram('mariadb-install-db'), install, { stdio: 'pipe' });
   const args = [
     ...common,
     `--port=${port}`,
     '--bind-address=127.0.0.1',
     `--socket=${join(directory, 'socket')}`,
-    MYSQLD ? '--mysqlx=off' : '--innodb-log-file-size=16M',
     ...settings,
   ];
   const root = `mysql://root@127.0.0.1:${port}`;
@@ -42,7 +35,7 @@ export async function startMysql(settings: string[] = []) {
     url: `${root}/locks`,
     process: undefined as any,
     async start() {
-      server.process = await startProcess(MYSQLD ?? findProgram('mariadbd'), args, () =>
+      server.process = await startProcess(findProgram('mariadbd'), args, () =>
         server.query('CREATE DATABASE IF NOT EXISTS locks', root).catch(() => false),
       );
     },

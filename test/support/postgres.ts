@@ -70,12 +70,14 @@ export async function startPgBouncer(server) {
     'listen_addr = 127.0.0.1',
     `listen_port = ${port}`,
     'unix_socket_dir =',
-    'auth_type = any',
+    'auth_type = md5',
+    'auth_file = users.txt',
     'pool_mode = transaction',
     'default_pool_size = 2',
   ];
   const file = join(options.cwd, 'pgbouncer.ini');
   writeFileSync(file, `${config.join('\n')}\n`, { mode: 0o644 });
+  writeFileSync(join(options.cwd, 'users.txt'), '"admin" "secret"\n', { mode: 0o644 });
   await startProcess(findProgram('pgbouncer'), [file], () => accepts(port), options);
-  return { port, url: `postgres://admin@127.0.0.1:${port}/postgres` };
+  return { port, url: `postgres://admin:secret@127.0.0.1:${port}/postgres` };
 }

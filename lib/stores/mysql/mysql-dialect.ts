@@ -10,7 +10,7 @@ export const MYSQL_DDL: readonly string[] = [
   permits INT NOT NULL,
   claimed_at BIGINT NOT NULL,
   expires_at BIGINT NOT NULL,
-  about VARBINARY(1024) NOT NULL,
+  about VARBINARY(1800) NOT NULL,
   INDEX queue (lock_key, token)
 ) ENGINE = InnoDB ROW_FORMAT = DYNAMIC`,
   `CREATE TABLE IF NOT EXISTS ${COUNTERS} (
@@ -22,6 +22,9 @@ export const MYSQL_DDL: readonly string[] = [
 /** In UTC, since local time repeats an hour each year. */
 const CLOCK = "(TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(3)) DIV 1000)";
 
+/** The server's time-outs are whole seconds. */
+export const inSeconds = (milliseconds: number): number => Math.ceil(milliseconds / 1000);
+
 /** Any other way to the rows would lock more of them. */
 const lockOwners = (where: string): string =>
   `SELECT owner FROM ${TICKETS} FORCE INDEX (PRIMARY) WHERE ${where} FOR UPDATE`;
@@ -30,7 +33,12 @@ export const MYSQL: Dialect = {
   name: 'MySQL',
   clock: CLOCK,
   now: '@now',
-  begin: () => ['START TRANSACTION', `SET @now = ${CLOCK}`],
+  // A statement that fails leaves the transaction open, and a client that is cut off cannot end it.
+  begin: (timeout) => [
+    'START TRANSACTION',
+    `SET @now = ${CLOCK}, wait_timeout = ${inSeconds(timeout)}`,
+  ],
+  commit: ['COMMIT', 'SET wait_timeout = DEFAULT'],
   create: MYSQL_DDL,
   bytes: (hex) => `X'${hex}'`,
   // MySQL and MariaDB spell VALUES differently.

@@ -1,6 +1,7 @@
 import type { Duplex } from 'node:stream';
 import mysql, { type Connection, type ConnectionOptions } from 'mysql2';
 import type { Row, Session, SessionEvents } from '../sql/dialect.js';
+import { inSeconds } from './mysql-dialect.js';
 
 /** What the store relies on, whatever the application's options say. */
 const FIXED = {
@@ -21,7 +22,7 @@ export class MySqlSession implements Session {
   constructor(options: ConnectionOptions, events: SessionEvents, timeout: number) {
     this.connection = mysql.createConnection({ ...options, ...FIXED });
     this.connection.on('error', () => events.ended());
-    const seconds = Math.ceil(timeout / 1000);
+    const seconds = inSeconds(timeout);
     this.ready = this.run([
       'SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED',
       `SET autocommit = 1, completion_type = 0, sql_safe_updates = 0, sql_select_limit = ~0,

@@ -33,6 +33,7 @@ export const POSTGRES: Dialect = {
     'SET LOCAL synchronous_commit = on',
     `SET LOCAL lock_timeout = ${timeout}`,
   ],
+  commit: ['COMMIT'],
   // IF NOT EXISTS alone fails for all but one of the sessions that race.
   create: [
     'BEGIN ISOLATION LEVEL READ COMMITTED',

@@ -43,25 +43,20 @@ interface Group {
  * Writes, commits and then reads, all in one round trip. The server never waits for this process
  * while it holds a row lock, so a process that is frozen or cut off blocks nobody.
  */
-export async function runBatch(
-  batch: Batch,
-  sql: Statements,
-  link: Link,
-  begin: readonly string[],
-): Promise<void> {
+export async function runBatch(batch: Batch, sql: Statements, link: Link): Promise<void> {
   const { changes, claims, looks, states, queries } = batch;
   const entries = claims.map(({ request }) => request);
   const script: string[] = [];
   const add = (...statements: string[]): number => script.push(...statements) - statements.length;
 
   const writes = changes.length + claims.length > 0;
-  if (writes) add(...begin);
+  if (writes) add(...sql.dialect.begin(link.timeout));
   if (claims.length > 0) add(sql.reserve(entries));
   const groups = groupChanges(batch).map(({ action, lease, owners, jobs }) => {
     return { jobs, at: add(...sql.change(action, lease, owners)) };
   });
   if (claims.length > 0) add(sql.enter(entries));
-  if (writes) add('COMMIT');
+  if (writes) add(...sql.dialect.commit);
 
   // After the commit, so that a waiter who arrives meanwhile is either woken or sees the change.
   const woken = new Set(changes.flatMap(({ request }) => request.wakes ?? []));

@@ -35,6 +35,7 @@ export interface Dialect {
   readonly now: string;
   /** Starts a READ COMMITTED transaction. */
   begin(timeout: number): string[];
+  readonly commit: readonly string[];
   /** Creates the tables, even if others do so at the same time. */
   readonly create: readonly string[];
   /** A literal for these bytes. No other text from outside enters a statement. */

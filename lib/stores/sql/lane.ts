@@ -25,7 +25,6 @@ export class Lane {
   constructor(
     readonly link: Link,
     private readonly sql: Statements,
-    private readonly begin: readonly string[],
   ) {}
 
   change(change: Change): Promise<boolean> {
@@ -34,8 +33,8 @@ export class Lane {
   }
 
   /** Deletes a ticket if its lease has ended. */
-  expire(owner: string, wakes?: string): Promise<boolean> {
-    return this.change({ action: 'expire', owner, lease: 0, wakes });
+  expire(owner: string): Promise<boolean> {
+    return this.change({ action: 'expire', owner, lease: 0 });
   }
 
   /** Answers with the front of the queue as it is after the claim. */
@@ -74,10 +73,12 @@ export class Lane {
       queries: queries.take(QUERIES_PER_BATCH),
     };
     try {
-      await runBatch(batch, this.sql, this.link, this.begin);
+      await runBatch(batch, this.sql, this.link);
     } catch (error) {
-      const jobs = [batch.changes, batch.claims, batch.looks, batch.states, batch.queries].flat();
-      for (const job of jobs) job.reject(error);
+      // The backlogs too, which would grow without bound while the server is silent.
+      const unsent = this.backlogs.map((backlog) => backlog.take(Infinity));
+      const sent = [batch.changes, batch.claims, batch.looks, batch.states, batch.queries];
+      for (const job of [...sent, ...unsent].flat()) job.reject(error);
     }
     this.running = false;
     if (this.backlogs.some(({ size }) => size > 0)) this.start();

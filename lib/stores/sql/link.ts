@@ -20,7 +20,7 @@ export class Link {
 
   constructor(
     private readonly database: Database,
-    private readonly timeout: number,
+    readonly timeout: number,
     private readonly heard: (message: string) => void,
   ) {}
 

@@ -31,9 +31,9 @@ export class SqlConnection implements StoreConnection {
     private readonly context: StoreContext,
   ) {
     this.sql = new Statements(database.dialect);
-    this.lanes = Array.from({ length: database.connections }, (_, index) => {
-      const link = new Link(database, context.timeout, (message) => this.heard(message, index));
-      return new Lane(link, this.sql, database.dialect.begin(context.timeout));
+    this.lanes = Array.from({ length: database.connections }, () => {
+      const link: Link = new Link(database, context.timeout, (text) => this.heard(text, link));
+      return new Lane(link, this.sql);
     });
     this.waiters = new Waiters({
       look: (look) => this.sweptFront(look.key, () => this.laneOf(look.key).look(look)),
@@ -116,9 +116,13 @@ export class SqlConnection implements StoreConnection {
     return this.lanes[stripeOf(key) % this.lanes.length]!;
   }
 
-  private heard(message: string, lane: number): void {
-    if (message.startsWith('!')) this.context.nudge(String(Buffer.from(message.slice(1), 'hex')));
-    else if (Number(message) % this.lanes.length === lane) this.waiters.checkStripe(+message);
+  private heard(message: string, link: Link): void {
+    if (message.startsWith('!')) {
+      return this.context.nudge(String(Buffer.from(message.slice(1), 'hex')));
+    }
+    // Every link hears it, and only the key's own acts on it.
+    const key = this.waiters.keyOf(Number(message));
+    if (key !== undefined && this.laneOf(key).link === link) this.waiters.check(key);
   }
 
   private extend({ key, owner }: Ticket, lease: number): Promise<boolean> {
@@ -138,7 +142,7 @@ export class SqlConnection implements StoreConnection {
     if (await lane.change(change)) return true;
     const state = await lane.state(change.owner);
     if (state === 'alive') throw new Error("a guarded transaction has the lock's row");
-    if (state === 'expired') await lane.expire(change.owner, key);
+    if (state === 'expired') await lane.expire(change.owner);
     return false;
   }
 
@@ -155,7 +159,7 @@ export class SqlConnection implements StoreConnection {
     const lane = this.laneOf(key ?? '');
     for (let more = true; more;) {
       const rows = await lane.query(this.sql.expired(PAGE_SIZE, key));
-      const deleted = await Promise.all(rows.map(([owner]) => lane.expire(String(owner), key)));
+      const deleted = await Promise.all(rows.map(([owner]) => lane.expire(String(owner))));
       more = rows.length === PAGE_SIZE && deleted.includes(true);
     }
   }

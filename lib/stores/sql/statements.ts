@@ -5,13 +5,18 @@ import { COUNTERS, TICKETS, type Dialect } from './dialect.js';
 export const STRIPES = 64;
 /** The limit that stands for "shared" in the table. */
 const UNLIMITED = 2 ** 31 - 1;
+/** In characters. A value too long for its column would fail the whole batch. */
+const LONGEST_ABOUT = 600;
 
-/** Which counter row orders the claims for a key. It can never change either. */
-export function stripeOf(key: string): number {
+/** FNV-1a. It can never change either. */
+export function hashOf(key: string): number {
   let hash = 0x811c9dc5;
   for (let at = 0; at < key.length; at++) hash = Math.imul(hash ^ key.charCodeAt(at), 0x01000193);
-  return (hash >>> 8) % STRIPES;
+  return hash >>> 0;
 }
+
+/** Which counter row orders the claims for a key. */
+export const stripeOf = (key: string): number => (hashOf(key) >>> 8) % STRIPES;
 
 /** A ticket that asks for a place. */
 export interface Entry {
@@ -57,7 +62,7 @@ export class Statements {
       const ahead = counts.get(key) ?? 0;
       counts.set(key, ahead + 1);
       if (!queue) tried.add(key);
-      const texts = [owner, key, about].map((text) => this.text(text));
+      const texts = [owner, key, about.slice(0, LONGEST_ABOUT)].map((text) => this.text(text));
       const back = (entries.length - index) * TOKENS_PER_GRANT;
       const numbers = [Math.min(limit, UNLIMITED), ttl, stripeOf(key), back, queue ? -1 : ahead];
       return [...texts, ...numbers.map(Number)];
@@ -97,11 +102,11 @@ export class Statements {
     }
   }
 
-  /** Publishes the stripe of each key that still has tickets. */
+  /** Publishes the hash of each key that still has tickets. */
   wake(keys: Iterable<string>): string | undefined {
     const { dialect } = this;
     if (!dialect.publish) return undefined;
-    const rows = Array.from(keys, (key) => [this.text(key), `'${stripeOf(key)}'`]);
+    const rows = Array.from(keys, (key) => [this.text(key), `'${hashOf(key)}'`]);
     return dialect.publish(`${dialect.values(['lock_key', 'message'], rows)}
       WHERE (SELECT 1 FROM ${TICKETS} t WHERE t.lock_key = c.lock_key LIMIT 1) = 1`);
   }

@@ -1,7 +1,7 @@
 import type { Ticket } from '../../contract/index.js';
 import type { Look } from './batch.js';
 import type { Front } from './queues.js';
-import { stripeOf } from './statements.js';
+import { hashOf } from './statements.js';
 
 /** Milliseconds between looks at a queue: short while it moves, longer while it does not. */
 const POLLING = { shortest: 1, longest: 50 };
@@ -10,7 +10,6 @@ const LISTENING = { shortest: 50, longest: 250 };
 
 interface Watch {
   readonly key: string;
-  readonly stripe: number;
   readonly owners: Set<string>;
   limit: number;
   pause: number;
@@ -28,14 +27,17 @@ export interface WaitersHost {
 /** Nudges this application's waiting tickets. One look at a key serves all who wait for it. */
 export class Waiters {
   private readonly watches = new Map<string, Watch>();
+  /** A key that loses a collision is left to its timer. */
+  private readonly keysByHash = new Map<number, string>();
 
   constructor(private readonly host: WaitersHost) {}
 
   add({ key, owner, limit }: Ticket): void {
     let watch = this.watches.get(key);
     if (!watch) {
-      watch = { key, stripe: stripeOf(key), owners: new Set(), limit, pause: 0 };
+      watch = { key, owners: new Set(), limit, pause: 0 };
       this.watches.set(key, watch);
+      this.keysByHash.set(hashOf(key), key);
       this.lookLater(watch);
     }
     watch.owners.add(owner);
@@ -49,6 +51,7 @@ export class Waiters {
     if (watch.owners.size === 0) {
       clearTimeout(watch.timer);
       this.watches.delete(key);
+      this.keysByHash.delete(hashOf(key));
     }
     return true;
   }
@@ -59,8 +62,9 @@ export class Waiters {
     if (watch) void this.look(watch);
   }
 
-  checkStripe(stripe: number): void {
-    for (const watch of this.watches.values()) if (watch.stripe === stripe) void this.look(watch);
+  /** The key with this hash that someone waits for. */
+  keyOf(hash: number): string | undefined {
+    return this.keysByHash.get(hash);
   }
 
   close(): void {

@@ -1,0 +1,114 @@
+import { expect, onTestFinished, test } from 'vitest';
+import { LockLostError } from '../../lib/index.js';
+import { startInstance } from './instances.js';
+import { until } from './processes.js';
+import { sameStripe, sqlBench } from './sql.js';
+
+/** `guardTransaction`, for either dialect. */
+export function guardCases(target) {
+  const { server } = target;
+
+  async function stoppedWriter(stop) {
+    const bench = sqlBench(target);
+    const table = `writes_${stop}`;
+    await server.query(`CREATE TABLE ${table} (token bigint)`);
+    const config = { url: server.url, prefix: bench.prefix, ttl: 1000, table, stop };
+    const writer = await startInstance(config, 'sql-guard');
+    onTestFinished(() => writer.kill());
+    await writer.report('stopping');
+    return { ...bench, writer, writes: () => server.query(`SELECT token FROM ${table}`) };
+  }
+
+  test('a holder stopped after the guard keeps its successor out until it commits', async () => {
+    const { writer, writes, app } = await stoppedWriter('after');
+    const locks = app();
+    await until('its lease has ended', async () => (await locks.inspect('key')) === null);
+    expect(await locks.tryAcquire('key')).toBeNull();
+    await expect(locks.acquire('key', { wait: 300 })).rejects.toThrow(/is busy/);
+    const seenBySuccessor = locks.withLock('key', writes);
+    writer.thaw();
+    expect((await writer.report('ended')).outcome).toBe('committed');
+    expect(await seenBySuccessor).toHaveLength(1);
+  });
+
+  test('a holder stopped before the guard cannot commit, and is in nobody’s way', async () => {
+    const { writer, writes, app } = await stoppedWriter('before');
+    const locks = app();
+    await locks.withLock('key', () => {});
+    writer.thaw();
+    expect((await writer.report('ended')).outcome).toBe('LockLostError');
+    expect(await writes()).toHaveLength(0);
+    // It has not rolled back, and the next ticket's row goes where its own was.
+    await locks.withLock('key', () => {}, { wait: 0 });
+  });
+
+  test('a guarded row neither fails nor delays other keys in its batch', async () => {
+    const { app, bare, store, transaction, prefix } = sqlBench(target);
+    const lock = await app({ ttl: '5m' }).acquire('key');
+    const guarding = await transaction();
+    await store.guardTransaction(guarding, lock);
+    // With this time-out, one wait for the row would outlast the test.
+    const { connection, ticket } = bare(600_000);
+    const [renewed, released, fresh] = sameStripe(prefix, 'key', 3).map((key) => ticket(key));
+    for (const neighbour of [renewed, released]) await connection.claim(neighbour, true);
+    const guarded = lock.tickets[0]!;
+    const outcomes = await Promise.allSettled([
+      connection.renew(guarded),
+      connection.release(guarded, 0),
+      connection.claim(guarded, true),
+      connection.claim(ticket('key'), false),
+      connection.renew(renewed),
+      connection.release(released, 0),
+      connection.claim(fresh, true),
+    ]);
+    const unknown = { reason: { message: expect.stringContaining('guarded transaction') } };
+    expect(outcomes).toMatchObject([
+      target.renewsWhileGuarded ? { value: 300_000 } : unknown,
+      unknown,
+      { value: { held: true } },
+      { value: { held: false } },
+      { value: 30_000 },
+      { value: true },
+      { value: { held: true } },
+    ]);
+    await expect(app().forceRelease('key')).rejects.toThrow(/guarded transaction/);
+    await guarding.query('COMMIT');
+    await lock.release();
+  });
+
+  test.for(['READ COMMITTED', 'REPEATABLE READ', 'SERIALIZABLE'])(
+    'under %s it passes a renewed lock and refuses a broken one',
+    async (level) => {
+      const { app, bare, store, transaction } = sqlBench(target);
+      const locks = app();
+      const [kept, broken] = [await locks.acquire(['a', 'b']), await locks.acquire(['c', 'd'])];
+      const connection = await transaction(level);
+      await connection.query('SELECT * FROM snapshots');
+      await bare().connection.renew(kept.tickets[0]!);
+      // Behind the holder's back, so that only the database knows.
+      await bare().connection.release(broken.tickets[1]!, 0);
+      await store.guardTransaction(connection, kept);
+      await expect(store.guardTransaction(connection, broken)).rejects.toThrow(LockLostError);
+      await connection.query('ROLLBACK');
+    },
+  );
+
+  test('it refuses a connection with no transaction, and a released lock', async () => {
+    const { app, store, transaction } = sqlBench(target);
+    const connection = await transaction();
+    const lock = await app().acquire('key', { holdAtLeast: 1000 });
+    await connection.query('COMMIT');
+    await expect(store.guardTransaction(connection, lock)).rejects.toThrow(/open transaction/);
+    await lock.release();
+    await connection.query('BEGIN');
+    await expect(store.guardTransaction(connection, lock)).rejects.toThrow(LockLostError);
+  });
+
+  test('it accepts a wrapper that resolves bare rows', async () => {
+    const { app, store, transaction } = sqlBench(target);
+    const connection = await transaction();
+    const query = (sql) => connection.query(sql).then((result) => result.rows ?? result[0]);
+    await store.guardTransaction({ query }, await app().acquire(['a', 'b']));
+    await connection.query('COMMIT');
+  });
+}

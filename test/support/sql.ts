@@ -1,0 +1,79 @@
+import { randomBytes } from 'node:crypto';
+import { describe, onTestFinished, test } from 'vitest';
+import { stripeOf } from '../../lib/stores/sql/statements.js';
+import { storeConformance } from '../../lib/testing.js';
+import { openService } from './app.js';
+import { processCases } from './process-cases.js';
+import { startProxy } from './proxy.js';
+
+const randomId = () => randomBytes(9).toString('base64url');
+
+/** A URL with some of its parts replaced. */
+export const urlWith = (url, parts) => Object.assign(new URL(url), parts).href;
+
+const CANDIDATES = Array.from({ length: 10_000 }, (_, index) => `neighbour:${index}`);
+
+/** A key that this counter row orders. */
+export const inStripe = (prefix, stripe) =>
+  CANDIDATES.find((key) => stripeOf(prefix + key) === stripe);
+
+/** Keys that share a counter row, and so a connection and a batch, with `key`. */
+export function sameStripe(prefix, key, count) {
+  return CANDIDATES.filter((other) => stripeOf(prefix + other) === stripeOf(prefix + key)).slice(
+    0,
+    count,
+  );
+}
+
+/** One test's applications and connections, which share a prefix and are closed when it ends. */
+export function sqlBench({ server, Store, connect, begin }, url = server.url) {
+  const prefix = `lock:${randomId()}:`;
+  const store = new Store(url);
+  return {
+    prefix,
+    store,
+    app: (options = {}) => openService({ store, prefix, storeTimeout: '10s', ...options }),
+    /** The store without the core, which would renew and retry. */
+    bare: (timeout = 10_000, nudge = (_owner?: string) => {}) => {
+      const instanceId = randomId();
+      const connection = store.open({ prefix, instanceId, timeout, nudge, warn() {} });
+      onTestFinished(() => connection.close());
+      const terms = { limit: 1, ttl: 30_000, holdAtLeast: 0, about: '1 host label' };
+      const ticket = (key, overrides = {}) => {
+        return { key: prefix + key, owner: instanceId + randomId(), ...terms, ...overrides };
+      };
+      return { connection, ticket };
+    },
+    /** A connection of the application's own, with a transaction open. */
+    transaction: async (level = 'REPEATABLE READ') => {
+      const connection = await connect(url);
+      onTestFinished(() => connection.end());
+      for (const statement of begin(level)) await connection.query(statement);
+      return connection;
+    },
+  };
+}
+
+export async function proxied(server) {
+  const proxy = await startProxy(server.port);
+  onTestFinished(() => proxy.close());
+  return { proxy, url: urlWith(server.url, { port: proxy.port }) };
+}
+
+export function conformance(title, createStore) {
+  describe(`conformance ${title}`, () => {
+    for (const { name, run } of storeConformance(createStore)) test.concurrent(name, run);
+  });
+}
+
+export function acrossProcesses(server) {
+  describe('across processes', () => {
+    processCases({
+      url: () => server.url,
+      async behindProxy() {
+        const { proxy, url } = await proxied(server);
+        return { url, silence: () => proxy.silence() };
+      },
+    });
+  });
+}
