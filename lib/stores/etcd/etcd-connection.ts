@@ -6,7 +6,7 @@ import { Cluster } from './cluster.js';
 import type { EtcdTarget } from './etcd-source.js';
 import { idOf, nameOf, prefixRange, queueRange, readPlaces } from './layout.js';
 import { toKeyRecord, tokenOf, valueOf, type EtcdPlace } from './layout.js';
-import { batchSteps, createdAt, extend, put } from './transactions.js';
+import { batchSteps, createdAt, extend, put, remove } from './transactions.js';
 import { Watches } from './watches.js';
 
 const PAGE_SIZE = 1000;
@@ -62,7 +62,7 @@ export class EtcdConnection
   async forceRelease(key: string, owner: string): Promise<boolean> {
     const record = await this.inspect(key);
     if (!record?.holders.some((holder) => holder.owner === owner)) return false;
-    const success = [{ request_delete_range: { key: nameOf(key, owner) } }];
+    const success = [remove(nameOf(key, owner))];
     const { responses } = await this.cluster.call('txn', { success });
     this.context.nudge(owner);
     return responses[0]!.response_delete_range.deleted !== '0';
@@ -95,6 +95,7 @@ export class EtcdConnection
     const count = seemsFree ? [{ request_range: { ...queueRange(key), count_only: true } }] : [];
     let value!: Buffer;
     const outcome = await this.steps.add(key, {
+      name,
       life: ttl,
       build: (lease, rank) => ({
         compare: createdAt(name, '0'),
@@ -123,6 +124,7 @@ export class EtcdConnection
     const { ticket, name, revision } = entry;
     if (granting) entry.value = valueOf(ticket, entry.rank);
     const { succeeded } = await this.steps.add(ticket.key, {
+      name,
       life: Math.max(ticket.ttl, granting ? ticket.holdAtLeast : 0),
       build: (lease) => ({
         compare: createdAt(name, revision),
@@ -134,21 +136,21 @@ export class EtcdConnection
 
   protected async leave(entry: EtcdEntry, keepFor: number): Promise<boolean> {
     const { ticket, name, value, revision } = entry;
-    const remove = { request_delete_range: { key: name } };
     const { succeeded } = await this.steps.add(ticket.key, {
+      name,
       life: keepFor,
       build: (lease) => ({
         compare: createdAt(name, revision),
-        success: [keepFor > 0 ? put(name, value, lease) : remove],
-        failure: [remove],
+        success: [keepFor > 0 ? put(name, value, lease) : remove(name)],
+        failure: [remove(name)],
       }),
     });
     return succeeded;
   }
 
   protected erase({ key, owner }: Ticket): Promise<unknown> {
-    const success = [{ request_delete_range: { key: nameOf(key, owner) } }];
-    return this.steps.add(key, { life: 0, build: () => ({ success }) });
+    const name = nameOf(key, owner);
+    return this.steps.add(key, { name, life: 0, build: () => ({ success: [remove(name)] }) });
   }
 
   protected async describe({ about }: EtcdPlace): Promise<string> {

@@ -9,6 +9,8 @@ const BATCH_SIZE = 100;
 
 /** One ticket's transaction, to be nested in a batch. */
 interface Step {
+  /** The record that it writes. */
+  readonly name: Buffer;
   /** How many milliseconds its lease must last, or 0 if it needs none. */
   readonly life: number;
   build(lease: bigint, rank: number): ITxnRequest;
@@ -28,6 +30,8 @@ export const put = (key: Buffer, value: Buffer, lease: bigint): IRequestOp => ({
   request_put: { key, value, lease: String(lease) },
 });
 
+export const remove = (key: Buffer): IRequestOp => ({ request_delete_range: { key } });
+
 /** A renewal that lands late, or that follows `holdAtLeast`, must not shorten the lease. */
 export const extend = (key: Buffer, value: Buffer, lease: bigint): IRequestOp => ({
   request_txn: {
@@ -44,7 +48,12 @@ export function batchSteps(cluster: Cluster): Batcher<Step, Outcome> {
       steps.map(async ({ life }) => (life ? leases.lasting(life) : 0n)),
     );
     const success = steps.map((step, rank) => ({ request_txn: step.build(ids[rank]!, rank) }));
-    const { header, responses } = await cluster.call('txn', { success });
+    // This branch never runs. It has etcd apply the user's permissions to each record, which
+    // some versions do only for operations that are not nested.
+    const failure = steps.map(({ name }) => ({
+      request_delete_range: { key: name, prev_kv: true },
+    }));
+    const { header, responses } = await cluster.call('txn', { success, failure });
     const { revision } = header;
     return responses.map(({ response_txn: outcome }, rank) => ({ ...outcome, revision, rank }));
   };

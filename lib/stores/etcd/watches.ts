@@ -56,7 +56,9 @@ export class Watches {
 
   private open(): Promise<WatchStream> {
     const opening = this.cluster.openWatch();
-    const broken = (): void => void (this.stream === opening && this.reset());
+    const broken = (): void => {
+      if (this.stream === opening) this.reset();
+    };
     opening.then((stream) => {
       stream.on('data', (response) => this.heard(response));
       stream.on('error', broken).on('end', broken);

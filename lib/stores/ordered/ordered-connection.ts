@@ -20,7 +20,7 @@ export abstract class OrderedConnection<E extends Entry, P extends Place> implem
   E,
   P
 > {
-  private readonly views = new Map<string, QueueView<E, P>>();
+  protected readonly views = new Map<string, QueueView<E, P>>();
   private readonly seats = new Map<string, Seat<E, P>>();
 
   constructor(readonly context: StoreContext) {}

@@ -1,0 +1,260 @@
+import { execFileSync } from 'node:child_process';
+import { readFileSync } from 'node:fs';
+import { inspect } from 'node:util';
+import { Etcd3 } from 'etcd3';
+import { afterAll, describe, expect, test } from 'vitest';
+import { EtcdLockStore } from '../../lib/etcd.js';
+import { QueueView } from '../../lib/stores/ordered/queue-view.js';
+import { Watches } from '../../lib/stores/etcd/watches.js';
+import { createLockService } from '../../lib/testing.js';
+import { scene } from '../support/etcd-and-zookeeper.js';
+import { startEtcd, startEtcdCluster } from '../support/etcd.js';
+import { scratchDirectory, until } from '../support/processes.js';
+
+const etcd = await startEtcd();
+const admin = new Etcd3({ hosts: `127.0.0.1:${etcd.port}` });
+afterAll(() => admin.close());
+
+function open({ onTestFinished }, source, options = {}) {
+  const store = new EtcdLockStore(source);
+  const locks = createLockService({ store, shutdownGrace: 0, storeTimeout: '10s', ...options });
+  onTestFinished(() => locks.close());
+  return locks;
+}
+
+describe.concurrent('faults', () => {
+  test.for(['stop', 'freeze'])('locks outlive the leader of three (%s)', async (fault, context) => {
+    const { members, url } = await startEtcdCluster();
+    for (const one of members) context.onTestFinished(() => one.stop());
+    const apps = [1, 2, 3, 4].map(() => open(context, url, { storeTimeout: '2s', wait: '40s' }));
+    const held = await Promise.all(apps.map((app, index) => app.acquire(`held:${index}`)));
+    const waiters = apps.map((app, index) =>
+      app.acquire(`held:${(index + 1) % 4}`, { ttl: '10s' }),
+    );
+    let [inside, lastToken] = [0, 0];
+    const contend = () =>
+      Array.from({ length: 40 }, (_, index) =>
+        apps[index % 4]!.withLock('key', async ({ fencingToken }) => {
+          expect([++inside, fencingToken > lastToken]).toEqual([1, true]);
+          lastToken = fencingToken;
+          await new Promise(setImmediate);
+          inside--;
+        }),
+      );
+    await Promise.all(contend());
+    const leads = await Promise.all(members.map((member) => member.isLeader()));
+    await members[leads.indexOf(true)]![fault]();
+    await Promise.all(contend());
+    for (const lock of held) await lock.release();
+    await Promise.all(waiters);
+  });
+
+  test('a waiter is woken although its watch missed a release that was compacted', async (context) => {
+    const { app, proxy } = scene(context);
+    const server = await startEtcd();
+    const client = new Etcd3({ hosts: `127.0.0.1:${server.port}` });
+    context.onTestFinished(() => client.close());
+    const link = await proxy(server);
+    const [holder, waiter] = [await app(server.url), await app(link.url)];
+    const lock = await holder.acquire('key');
+    const next = waiter.acquire('key', { ttl: '5m' });
+    await until('it watches', () => server.metric(/^etcd_debugging_mvcc_watcher_total /));
+    link.cut(true);
+    await lock.release();
+    const { header } = await client.put('later').value('');
+    await client.kv.compact({ revision: header.revision, physical: true });
+    link.heal();
+    await (await next).release();
+    await until('its watch is gone', async () => !(await server.metric(/_mvcc_watcher_total /)));
+  });
+
+  test('a renewal that lands late does not shorten the lease', async (context) => {
+    const { bare, prefix } = scene(context);
+    const { connection, ticket, win } = await bare(etcd.url);
+    const mine = ticket('key', { ttl: 60_000 });
+    const lease = async () => (await admin.getAll().prefix(prefix).exec()).kvs[0]!.lease;
+    await win(mine);
+    const first = await lease();
+    await until(
+      'it moves',
+      async () => (await connection.renew(mine)) && (await lease()) !== first,
+    );
+    const later = await lease();
+    // The same request as a renewal that was sent half a minute ago.
+    Object.assign(mine, { ttl: 30_000 });
+    expect(await connection.renew(mine)).toBeTruthy();
+    expect(await lease()).toBe(later);
+  });
+
+  test('a record that a late claim creates again is not taken for the hold', async (context) => {
+    const { bare, prefix } = scene(context);
+    const { connection, ticket, win } = await bare(etcd.url);
+    const mine = ticket('key');
+    await win(mine);
+    const [record] = (await admin.getAll().prefix(prefix).exec()).kvs;
+    await admin.delete().key(record!.key);
+    await admin.kv.put(record!);
+    expect(await connection.renew(mine)).toBe(false);
+    expect(await connection.release(mine, 0)).toBe(false);
+  });
+
+  test('a revoked lease ends its holds, and is not used again', async (context) => {
+    const { bare, prefix } = scene(context);
+    const { connection, ticket, win } = await bare(etcd.url);
+    const mine = ticket('key');
+    await win(mine);
+    const [record] = (await admin.getAll().prefix(prefix).exec()).kvs;
+    await admin.leaseClient.leaseRevoke({ ID: record!.lease });
+    expect((await connection.claim(ticket('key'), false)).held).toBe(true);
+    expect(await connection.renew(mine)).toBe(false);
+  });
+
+  test("list passes over other software's keys", async (context) => {
+    const { app, prefix } = scene(context);
+    const locks = await app(etcd.url);
+    await Promise.all(['a', 'key\0x', 'z'].map((key) => admin.put(prefix + key).value('other')));
+    await locks.acquire('key');
+    const keys: string[] = [];
+    for await (const { key } of locks.list()) keys.push(key);
+    expect(keys).toEqual(['key']);
+  });
+});
+
+test('the claims of one tick take a few writes', async (context) => {
+  const locks = await scene(context).app(etcd.url);
+  const writes = () => etcd.metric(/^grpc_server_started_total.*"Txn"/);
+  const before = await writes();
+  await Promise.all(
+    Array.from({ length: 200 }, (_, index) => locks.withLock(`${index}`, () => {})),
+  );
+  expect((await writes()) - before).toBeLessThan(30);
+});
+
+// etcd cancels a watch only when it has fallen far behind, so the stream is a stand-in.
+test.for([
+  ['is cancelled by a compaction', { canceled: true, compact_revision: '9', events: [] }],
+  ['has lost the deleted record to a compaction', { events: [{ prev_kv: null }] }],
+])('the queue is read again if a watch %s', async ([, response]: any) => {
+  const listeners: any = {};
+  const stream = {
+    write() {},
+    cancel() {},
+    on: (name, listener) => ((listeners[name] = listener), stream),
+  };
+  let rechecks = 0;
+  new Watches({ openWatch: async () => stream } as any).add({
+    key: 'key',
+    remove() {},
+    recheck: () => rechecks++,
+  });
+  (await until('it listens', () => listeners.data))({ watch_id: '1', ...response });
+  await until('it reads again', () => rechecks === 1);
+});
+
+test('a departure that overtakes a read of the queue is not forgotten', async () => {
+  const places = ['holder', 'mine'].map((id) => ({ id, owner: id, limit: 1 }));
+  const read = async () => (view.remove('holder'), { places });
+  const view = new QueueView('key', { context: { instanceId: 'mine' }, read } as any);
+  expect(await view.admits({ id: 'mine', validFor: 1000 } as any)).toBe(true);
+});
+
+describe.concurrent('settings', () => {
+  test('each refusal names its cause and no password', async (context) => {
+    const server = await startEtcd(['--bcrypt-cost=4']);
+    const root = new Etcd3({ hosts: `127.0.0.1:${server.port}` });
+    context.onTestFinished(() => root.close());
+    await root.role('root').create();
+    await (await root.user('root').create('root')).addRole('root');
+    const role = await root.role('locks').create();
+    await role.grant({ permission: 'Readwrite', range: root.range({ prefix: 'lock:ours' }) });
+    await role.grant({ permission: 'Read', range: root.range({ prefix: 'lock:seen' }) });
+    await (await root.user('app').create('p@ss,/word')).addRole('locks');
+    await root.auth.authEnable();
+    const as = (login) => open(context, `etcd://${login}127.0.0.1:${server.port}`, { wait: '1h' });
+    const failure = (call) =>
+      call.then(
+        () => 'no error',
+        (error) => inspect(error, { depth: 9 }),
+      );
+
+    const wrong = await failure(as('app:hunter2@').acquire('ours'));
+    expect(wrong).toMatch(/refused the user name or password/);
+    expect(wrong).not.toMatch(/hunter2/);
+    expect(await failure(as('').acquire('ours'))).toMatch(/needs a user name and password/);
+    const locks = as(`app:${encodeURIComponent('p@ss,/word')}@`);
+    const keys = Array.from({ length: 8 }, (_, index) => `ours:${index}`);
+    const outcomes = await Promise.all(
+      ['theirs', 'seen', ...keys].map((key) => failure(locks.acquire(key))),
+    );
+    const denied = expect.stringMatching(/may not read and write/);
+    expect(outcomes).toEqual([denied, denied, ...keys.map(() => 'no error')]);
+
+    // A restart forgets the login.
+    await server.stop();
+    await server.start();
+    await locks.withLock('ours:again', () => {});
+  });
+
+  test('TLS works with a trusted certificate, and names one that is not', async (context) => {
+    const [key, cert] = ['key', 'cert'].map((name) => `${scratchDirectory()}/${name}.pem`);
+    const subject = [
+      '-subj',
+      '/CN=localhost',
+      '-addext',
+      'subjectAltName=DNS:localhost,IP:127.0.0.1',
+    ];
+    const request = [
+      'req',
+      '-x509',
+      '-newkey',
+      'rsa:2048',
+      '-nodes',
+      '-keyout',
+      key!,
+      '-out',
+      cert!,
+    ];
+    execFileSync('openssl', [...request, ...subject], { stdio: 'pipe' });
+    const { port } = await startEtcd([`--cert-file=${cert}`, `--key-file=${key}`]);
+    const credentials = { rootCertificate: readFileSync(cert!) };
+    await open(context, { hosts: `https://localhost:${port}`, credentials }).withLock(
+      'key',
+      () => {},
+    );
+    const untrusting = open(context, `etcds://localhost:${port}`, { wait: '1h' });
+    await expect(untrusting.acquire('key')).rejects.toThrow(/TLS certificate is not trusted/);
+  });
+
+  test('a borrowed client stays open', async (context) => {
+    const locks = open(context, admin);
+    await locks.withLock('borrowed', () => {});
+    await locks.close();
+    expect(await admin.get('absent')).toBeNull();
+  });
+
+  test.for([
+    'etcd://a',
+    'ETCD://a:1,b:2/',
+    'http://a,http://[::1]:2',
+    'etcds://u:p@a,https://b',
+    'a:1',
+  ])('accepts %s', (url) => expect(() => new EtcdLockStore(url)).not.toThrow());
+
+  test.for([
+    '',
+    'redis://u:hunter2@a',
+    'etcd://u:hunter2@',
+    'etcd://u:hun@ter2@a',
+    'etcd://u:hunter2%@a',
+    'etcd://a:70000',
+    'etcd://a/path',
+    'etcd://a,https://b',
+    undefined,
+    {},
+    admin.namespace('app/'),
+  ])('refuses a bad source without repeating it (%#)', (source: any) => {
+    expect(() => new EtcdLockStore(source)).toThrow(
+      /^(The etcd URL must|EtcdLockStore needs)(?!.*ter2)/,
+    );
+  });
+});
