@@ -1,1 +1,1 @@
-export {};
+export { ZooKeeperLockStore } from './stores/zookeeper/zookeeper-lock.store.js';

@@ -1,0 +1,25 @@
+import { describe, test } from 'vitest';
+import { storeConformance } from '../../lib/testing.js';
+import { ZooKeeperLockStore } from '../../lib/zookeeper.js';
+import { processCases } from '../support/process-cases.js';
+import { startProxy } from '../support/proxy.js';
+import { startZooKeeper } from '../support/zookeeper.js';
+
+const server = await startZooKeeper();
+
+describe('conformance', () => {
+  for (const { name, run } of storeConformance(() => new ZooKeeperLockStore(server.url)))
+    test.concurrent(name, run);
+});
+
+describe('across processes', () => {
+  processCases({
+    url: () => server.url,
+    // The server's shortest session is 2.5 seconds.
+    slack: 3000,
+    async behindProxy() {
+      const proxy = await startProxy(server.port);
+      return { url: `zookeeper://127.0.0.1:${proxy.port}`, silence: () => proxy.silence() };
+    },
+  });
+});
