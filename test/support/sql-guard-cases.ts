@@ -31,15 +31,24 @@ export function guardCases(target) {
     expect(await seenBySuccessor).toHaveLength(1);
   });
 
-  test('a holder stopped before the guard cannot commit, and is in nobody’s way', async () => {
+  test('a holder stopped before the guard cannot commit', async () => {
     const { writer, writes, app } = await stoppedWriter('before');
     const locks = app();
     await locks.withLock('key', () => {});
     writer.thaw();
     expect((await writer.report('ended')).outcome).toBe('LockLostError');
     expect(await writes()).toHaveLength(0);
-    // It has not rolled back, and the next ticket's row goes where its own was.
-    await locks.withLock('key', () => {}, { wait: 0 });
+  });
+
+  test('a guard that finds no row is in nobody’s way, even before the rollback', async () => {
+    const { bare, store, transaction } = sqlBench(target);
+    const { connection, ticket } = bare(2000);
+    await connection.ping();
+    const gone = ticket('key');
+    const lock = { keys: ['key'], tickets: [gone], assertHeld() {} };
+    await expect(store.guardTransaction(await transaction(), lock)).rejects.toThrow(LockLostError);
+    const neighbour = ticket('other', { owner: `${gone.owner}x` });
+    expect((await connection.claim(neighbour, true)).held).toBe(true);
   });
 
   test('a guarded row neither fails nor delays other keys in its batch', async () => {
