@@ -1,5 +1,5 @@
 import pg from 'pg';
-import { describe, expect, onTestFinished, test, vi } from 'vitest';
+import { afterAll, describe, expect, onTestFinished, test, vi } from 'vitest';
 import { POSTGRES_DDL, PostgresLockStore } from '../../lib/postgres.js';
 import { aborted, deferred } from '../support/app.js';
 import { connectPostgres, startPgBouncer, startPostgres } from '../support/postgres.js';
@@ -17,6 +17,8 @@ const server = await startPostgres([
   'standard_conforming_strings=off',
   'timezone=Asia/Kolkata',
 ]);
+// After SIGKILL it would leave shared memory behind.
+afterAll(() => server.stop());
 const bouncer = await startPgBouncer(server);
 await server.query('CREATE TABLE snapshots (id int)');
 

@@ -32,7 +32,12 @@ export async function startPostgres(settings: string[] = []) {
     join(data, 'pg_hba.conf'),
     'host all admin 127.0.0.1/32 trust\nhost all all 127.0.0.1/32 scram-sha-256\n',
   );
-  const args = ['listen_addresses=127.0.0.1', 'unix_socket_directories=', ...settings];
+  const args = [
+    'listen_addresses=127.0.0.1',
+    'unix_socket_directories=',
+    'dynamic_shared_memory_type=mmap',
+    ...settings,
+  ];
   const server = {
     port,
     url: `postgres://admin@127.0.0.1:${port}/postgres`,
