@@ -54,7 +54,7 @@ describe.concurrent.for(STORES)('$name', ({ server, stored }) => {
     const { app, proxy, prefix } = scene(context);
     const link = await proxy(server);
     const [locks, other] = [await app(link.url), await app(url)];
-    const options = { ttl: '5m', label: 'Lost.reply' };
+    const options = { ttl: '5m', wait: '4s', label: 'Lost.reply' };
     const onFreeKey = faultOnce(link, options.label, 'lose-reply');
     await (await locks.acquire('key', options)).release();
     const holder = await other.acquire('key');
@@ -99,6 +99,21 @@ describe.concurrent.for(STORES)('$name', ({ server, stored }) => {
     const releasedAt = performance.now();
     await next;
     expect(performance.now() - releasedAt).toBeLessThan(3000);
+  });
+
+  test('a claim that is repeated before its answer shares it, less the delay', async (context) => {
+    const { bare, proxy } = scene(context);
+    const link = await proxy(server);
+    const { connection, ticket, win } = await bare(link.url);
+    await win(ticket('other'));
+    const mine = ticket('key');
+    const sent = faultOnce(link, mine.owner, 'stall-reply');
+    const first = connection.claim(mine, true);
+    await until('it is sent', () => sent.struck);
+    const second = connection.claim(mine, true);
+    link.heal();
+    const [early, late]: any[] = await Promise.all([first, second]);
+    expect(late.validFor).toBeLessThan(early.validFor);
   });
 
   test('fair callers of one tick keep their order, and their tokens grow', async (context) => {
@@ -250,18 +265,19 @@ describe.concurrent.for(STORES)('$name', ({ server, stored }) => {
     expect((await ping)! - closedAt).toBeLessThan(2500);
   });
 
-  test('a holder that was cut off for too long is told, and can lock again', async (context) => {
+  test('cut off for too long, a holder is told and a waiter joins again', async (context) => {
     const { app, proxy } = scene(context);
     const link = await proxy(server);
     const [locks, other] = [await app(link.url), await app(url)];
     const lock = await locks.acquire('key', { ttl: 1000 });
+    const waiter = locks.acquire('key', { ttl: 1000, fair: true });
+    await waitingIs(other, 1);
     link.cut(true);
     const successor = await other.acquire('key');
     await aborted(lock.signal);
     link.heal();
     await expect(lock.release()).rejects.toMatchObject({ name: 'LockLostError' });
     await successor.release();
-    const again = await locks.acquire('key', { ttl: 1000 });
-    expect(again.fencingToken).toBeGreaterThan(successor.fencingToken);
+    expect((await waiter).fencingToken).toBeGreaterThan(successor.fencingToken);
   });
 });

@@ -129,13 +129,15 @@ describe.concurrent('faults', () => {
     const link = await scene(context).proxy(server);
     const asked = new Set<string>();
     link.onRequest = (request) => {
-      for (const [name] of request.matchAll(/~\d{10}(?=\x01)/g)) asked.add(name);
+      // A byte after the path says whether to watch.
+      for (const [, sequence, watch] of request.matchAll(/~(\d{10})(.)/gs))
+        if (watch === '\x01') asked.add(sequence);
     };
     open(context, link.url, { prefix })
       .acquire('key')
       .catch(() => {});
     await until('it watches', () => asked.size > 0);
-    expect([...asked]).toEqual(['~0000000004']);
+    expect([...asked]).toEqual(['0000000004']);
   });
 
   test('an error code that the client does not know fails the call, not the process', async (context) => {

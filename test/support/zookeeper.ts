@@ -49,7 +49,7 @@ async function startServer(settings, id = 1) {
   writeFileSync(
     config,
     Object.entries(all)
-      .map(([name, value]) => `${name}=${value}\n`)
+      .map(([name, value]) => `${name}=${String(value)}\n`)
       .join(''),
   );
   const main = 'org.apache.zookeeper.server.quorum.QuorumPeerMain';

@@ -114,6 +114,7 @@ export class EtcdConnection
       rank,
       id: idOf(owner, revision),
       fencingToken: tokenOf(revision, rank),
+      sentAt: outcome.sentAt,
       validFor: ttl,
       admitted: outcome.succeeded && seemsFree && range.count === '1',
     };
@@ -123,7 +124,7 @@ export class EtcdConnection
   protected async keep(entry: EtcdEntry, granting: boolean): Promise<boolean> {
     const { ticket, name, revision } = entry;
     if (granting) entry.value = valueOf(ticket, entry.rank);
-    const { succeeded } = await this.steps.add(ticket.key, {
+    const { succeeded, sentAt } = await this.steps.add(ticket.key, {
       name,
       life: Math.max(ticket.ttl, granting ? ticket.holdAtLeast : 0),
       build: (lease) => ({
@@ -131,6 +132,7 @@ export class EtcdConnection
         success: [extend(name, entry.value, lease)],
       }),
     });
+    entry.sentAt = sentAt;
     return succeeded;
   }
 

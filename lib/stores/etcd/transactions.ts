@@ -20,6 +20,7 @@ interface Step {
 export interface Outcome extends Pick<ITxnResponse, 'succeeded' | 'responses'> {
   readonly revision: string;
   readonly rank: number;
+  readonly sentAt: number;
 }
 
 export const createdAt = (key: Buffer, revision: string): ICompare[] => [
@@ -44,6 +45,7 @@ export const extend = (key: Buffer, value: Buffer, lease: bigint): IRequestOp =>
 export function batchSteps(cluster: Cluster): Batcher<Step, Outcome> {
   const leases = new Leases(cluster);
   const commit = async (steps: Step[]): Promise<Outcome[]> => {
+    const sentAt = performance.now();
     const ids = await Promise.all(
       steps.map(async ({ life }) => (life ? leases.lasting(life) : 0n)),
     );
@@ -55,7 +57,12 @@ export function batchSteps(cluster: Cluster): Batcher<Step, Outcome> {
     }));
     const { header, responses } = await cluster.call('txn', { success, failure });
     const { revision } = header;
-    return responses.map(({ response_txn: outcome }, rank) => ({ ...outcome, revision, rank }));
+    return responses.map(({ response_txn: outcome }, rank) => ({
+      ...outcome,
+      revision,
+      rank,
+      sentAt,
+    }));
   };
   return new Batcher<Step, Outcome>({
     size: BATCH_SIZE,

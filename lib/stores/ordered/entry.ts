@@ -21,7 +21,9 @@ export interface Entry {
   /** The `id` of its place. */
   readonly id: string;
   readonly fencingToken: number;
-  /** How long joining, or being kept, guarantees the place. */
+  /** When its last write was sent, by `performance.now()`. */
+  sentAt: number;
+  /** How long after that the place is sure. */
   readonly validFor: number;
   /** The admission rule lets it in. A departure never changes that. */
   admitted: boolean;

@@ -6,6 +6,7 @@ import { QueueView, type QueueSource } from './queue-view.js';
 interface Seat<E extends Entry, P extends Place> {
   readonly view: QueueView<E, P>;
   entry?: E;
+  claiming?: Promise<E | Waiting>;
   /** The end of its last call. */
   idle?: Promise<unknown>;
   staying: boolean;
@@ -40,24 +41,18 @@ export abstract class OrderedConnection<E extends Entry, P extends Place> implem
   /** The `about` of a place in the entry's queue. */
   protected abstract describe(place: P, entry: E): Promise<string | undefined>;
 
-  claim(ticket: Ticket, mayQueue: boolean): Promise<Granted | Waiting> {
-    return this.inTurn(ticket, true, async (seat) => {
-      const { view } = seat;
-      const { entry, admitted } = (await this.keepPlace(seat)) ?? (await this.enter(seat, ticket));
-      if (admitted) {
-        entry.granted = true;
-        view.stopWaiting(entry.id);
-        return { held: true, validFor: entry.validFor, fencingToken: entry.fencingToken };
-      }
-      const { head } = view;
-      const [blocker] = await Promise.all([
-        head && this.describe(head, entry),
-        mayQueue ? view.wait(entry) : this.vacate(seat, 0),
-      ]);
-      if (!mayQueue) this.setStaying(seat, false);
-      const retryIn = Math.min(entry.validFor / 3, view.changesAt - performance.now());
-      return { held: false, retryIn: Math.max(retryIn, 1), blocker };
-    });
+  async claim(ticket: Ticket, mayQueue: boolean): Promise<Granted | Waiting> {
+    const calledAt = performance.now();
+    // The core asks again when an answer is late. More requests would make a backlog feed itself.
+    const { staying, claiming } = this.seats.get(ticket.owner) ?? {};
+    const ask = (seat: Seat<E, P>): Promise<E | Waiting> =>
+      (seat.claiming = this.advance(seat, ticket, mayQueue).finally(
+        () => (seat.claiming = undefined),
+      ));
+    const answer = await (staying && claiming ? claiming : this.inTurn(ticket, true, ask));
+    if ('held' in answer) return answer;
+    const validFor = answer.validFor - Math.max(calledAt - answer.sentAt, 0);
+    return { held: true, validFor, fencingToken: answer.fencingToken };
   }
 
   async renew(ticket: Ticket): Promise<number | false> {
@@ -76,6 +71,25 @@ export abstract class OrderedConnection<E extends Entry, P extends Place> implem
       view.recheck();
       return false;
     });
+  }
+
+  /** Gives the entry if it holds. */
+  private async advance(seat: Seat<E, P>, ticket: Ticket, mayQueue: boolean): Promise<E | Waiting> {
+    const { view } = seat;
+    const { entry, admitted } = (await this.keepPlace(seat)) ?? (await this.enter(seat, ticket));
+    if (admitted) {
+      entry.granted = true;
+      view.stopWaiting(entry.id);
+      return entry;
+    }
+    const { head } = view;
+    const [blocker] = await Promise.all([
+      head && this.describe(head, entry),
+      mayQueue ? view.wait(entry) : this.vacate(seat, 0),
+    ]);
+    if (!mayQueue) this.setStaying(seat, false);
+    const retryIn = Math.min(entry.validFor / 3, view.changesAt - performance.now());
+    return { held: false, retryIn: Math.max(retryIn, 1), blocker };
   }
 
   /** `admitted` is as it stood before the record was written, which is what starts a hold. */

@@ -16,6 +16,7 @@ const IDLE_TIME = 60_000;
 
 /** Part of a batch. If it `creates` a node, the answer is the id of the batch's transaction. */
 interface Step {
+  readonly entry: { sentAt: number };
   readonly writes: Writes;
   readonly creates?: { readonly path: string; readonly data: Buffer };
 }
@@ -148,9 +149,9 @@ export class Session {
 
   private async commit(steps: Step[]): Promise<(Buffer | undefined)[]> {
     const created = steps.find((step) => step.creates)?.creates;
-    const results = await (
-      await this.link()
-    ).commit((transaction, acl) => {
+    const link = await this.link();
+    for (const { entry } of steps) entry.sentAt = performance.now();
+    const results = await link.commit((transaction, acl) => {
       for (const step of steps) step.writes(transaction, acl);
       // Only a write to a node answers with the id of the transaction.
       if (created) transaction.setData(created.path, created.data);

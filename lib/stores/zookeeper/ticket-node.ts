@@ -22,6 +22,7 @@ export class TicketNode implements Entry, OwnNode {
   readonly stem: string;
   id = '';
   fencingToken = 0;
+  sentAt = 0;
   admitted = false;
   lapsesAt = Infinity;
   /** It created the key's node, so it is likely to be the last to leave too. */
@@ -51,6 +52,7 @@ export class TicketNode implements Entry, OwnNode {
     if (!session.touch(this)) return false;
     const isThere = await session.steps
       .add(ticket.key, {
+        entry: this,
         // The time of the last write is when the lock was acquired.
         writes: (transaction) =>
           granting ? transaction.setData(path, this.data) : transaction.check(path),
@@ -84,6 +86,7 @@ export class TicketNode implements Entry, OwnNode {
     const path = `${parent}/${id}`;
     const czxid = await this.session.steps
       .add(this.ticket.key, {
+        entry: this,
         creates: { path, data },
         writes: (transaction, acl) =>
           transaction.create(parent, acl, PERSISTENT).create(path, data, acl, EPHEMERAL),
@@ -99,6 +102,7 @@ export class TicketNode implements Entry, OwnNode {
   private async queue(): Promise<void> {
     const link = await this.session.link();
     const { parent, stem, data } = this;
+    this.sentAt = performance.now();
     const create = (): Promise<string | undefined> =>
       link.create(`${parent}/${stem}`, data, EPHEMERAL_SEQUENTIAL).catch(ignoring(NO_NODE));
     let path = await create();
@@ -120,7 +124,10 @@ export class TicketNode implements Entry, OwnNode {
       this.founded &&
       this.ticket.holdAtLeast === 0 &&
       (await session.steps
-        .add(this.ticket.key, { writes: (transaction) => transaction.remove(path).remove(parent) })
+        .add(this.ticket.key, {
+          entry: this,
+          writes: (transaction) => transaction.remove(path).remove(parent),
+        })
         .then(() => true, ignoring(NO_NODE, NOT_EMPTY)));
     const wasThere = wasLast || (await this.tree.remove(await session.link(), parent, [this.id]));
     session.nodes.forget(this);
