@@ -85,7 +85,15 @@ test.for([
       .join(' ');
     const packages = `${origin} ${framework} ioredis@${ioredis} reflect-metadata rxjs @types/node@20 ${style.tools}`;
     await run(`npm install --prefer-offline --no-audit --no-fund ${packages}`, project);
-    const optional = ['pg', 'mysql2', 'etcd3', 'cron', '@nestjs/schedule', '@opentelemetry/api'];
+    const optional = [
+      'pg',
+      'mysql2',
+      'etcd3',
+      'node-zookeeper-client',
+      'cron',
+      '@nestjs/schedule',
+      '@opentelemetry/api',
+    ];
     expect(optional.filter((name) => existsSync(join(project, 'node_modules', name)))).toEqual([]);
     expect(await run(style.command, project)).toMatch(/Tests:? +3 passed/);
     expect(

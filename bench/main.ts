@@ -1,0 +1,73 @@
+// npm run bench -- [redis] [stores] [features] [scale] [--only workload] [--against peer]
+//   [--rounds 5] [--chart file.svg]
+import 'reflect-metadata';
+import { writeFileSync } from 'node:fs';
+import { arch, availableParallelism } from 'node:os';
+import { parseArgs } from 'node:util';
+import { compete, withContestants } from './contest.js';
+import { chart, compare, comparisonTable, shown, table } from './report.js';
+import { scaleTable } from './scale.js';
+import { FEATURE_LOADS, FEATURES, REDIS, STORES } from './workloads.js';
+
+const { values, positionals } = parseArgs({
+  allowPositionals: true,
+  options: {
+    only: { type: 'string', default: '' },
+    against: { type: 'string', default: '' },
+    rounds: { type: 'string', default: '5' },
+    chart: { type: 'string' },
+  },
+});
+const rounds = Number(values.rounds);
+if (!(rounds >= 1)) throw new TypeError('--rounds must be a number, 1 or more');
+const charted: unknown[] = [];
+
+async function comparePeers(workloads) {
+  const rows: unknown[] = [];
+  for (const workload of workloads.filter(({ title }) => title.includes(values.only))) {
+    const contenders = workload.contenders.filter(
+      ({ name, via }) => via || name.includes(values.against),
+    );
+    const results = await withContestants({ ...workload, contenders }, (contestants) =>
+      compete(contestants, workload, { rounds, duration: 1000 }),
+    );
+    console.error(`\n${workload.title} (${Object.keys(workload.goals).join(', ')})`);
+    for (const result of results) {
+      console.error(
+        `  ${result.name.padEnd(32)}`,
+        ...Object.keys(workload.goals).map((measure) => shown(result, measure).padStart(10)),
+      );
+    }
+    rows.push(...compare(workload, results));
+  }
+  charted.push(...rows);
+  return comparisonTable(rows);
+}
+
+function featureTable() {
+  const contenders = FEATURES.filter(({ name }) => name.includes(values.only));
+  return withContestants({ contenders }, async (contestants) => {
+    const rows = contenders.map(({ name }) => [name]);
+    for (const load of Object.values(FEATURE_LOADS)) {
+      const results = await compete(contestants, { load }, { rounds, duration: 400 });
+      results.forEach((result, index) => rows[index]!.push(shown(result, 'throughput')));
+    }
+    return table(['Calls/s with callers:', ...Object.keys(FEATURE_LOADS)], rows);
+  });
+}
+
+const SUITES = {
+  redis: () => comparePeers(REDIS),
+  stores: () => comparePeers(STORES),
+  features: featureTable,
+  scale: scaleTable,
+};
+const chosen = positionals.length > 0 ? positionals : ['redis'];
+if (!chosen.every((suite) => Object.hasOwn(SUITES, suite)))
+  throw new TypeError(`The suites are ${Object.keys(SUITES).join(', ')}`);
+
+console.log(
+  `Node ${process.version} on ${availableParallelism()} ${arch()} cores, medians of ${rounds} rounds`,
+);
+for (const suite of chosen) console.log(`\n${await SUITES[suite]()}`);
+if (values.chart) writeFileSync(values.chart, chart(charted));

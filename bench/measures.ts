@@ -1,0 +1,87 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+import { sharedNow } from '../test/support/instances.js';
+
+export const MEASURES = {
+  throughput: { title: 'calls/s', higherIsBetter: true },
+  p99: { title: 'p99 wait, ms' },
+  longest: { title: 'longest wait, ms' },
+  idle: { title: 'idle between holders, ms' },
+  serverCpu: { title: 'Redis CPU per call, µs' },
+  cpu: { title: 'client and Redis CPU, ms/s' },
+  heap: { title: 'heap per lock, bytes' },
+};
+
+export const percentile = (values, share) =>
+  Float64Array.from(values).sort()[Math.floor((values.length - 1) * share)]!;
+
+const sum = (results, field) => results.reduce((total, result) => total + result[field], 0);
+
+async function redisCpu(server) {
+  const info = (await server.call?.('info', 'cpu')) ?? '';
+  return [...info.matchAll(/^used_cpu_(?:sys|user):([\d.]+)/gm)].reduce(
+    (total, [, seconds]) => total + seconds * 1000,
+    0,
+  );
+}
+
+/** Throws if more were inside than the lock allows. Answers the time for which nobody was. */
+function checkExclusion(holds, limit, name) {
+  const leaving = new Map();
+  let [idle, lastExit] = [0, holds[0][1]];
+  for (const [, enteredAt, exitedAt, keys] of holds) {
+    idle += Math.max(enteredAt - lastExit, 0);
+    lastExit = Math.max(lastExit, exitedAt);
+    for (const key of limit < Infinity ? keys : []) {
+      leaving.set(key, [...(leaving.get(key) ?? []).filter((exit) => exit > enteredAt), exitedAt]);
+      if (leaving.get(key).length > limit) throw new Error(`${name} let too many holders in`);
+    }
+  }
+  return idle;
+}
+
+let rounds = 0;
+
+/** One round in which callers lock again and again. Only calls that succeed count. */
+export async function measureCalls(contestant, server, { load, options = {} as any }, duration) {
+  const cpuBefore = await redisCpu(server);
+  const startAt = sharedNow() + 30;
+  const results = await contestant.ask('callRepeatedly', {
+    name: `r${rounds++}`,
+    duration,
+    startAt,
+    ...load,
+  });
+  const calls = sum(results, 'calls');
+  const measured = {
+    failed: sum(results, 'failed'),
+    throughput: calls / ((Math.max(...results.map(({ endedAt }) => endedAt)) - startAt) / 1000),
+    serverCpu: (((await redisCpu(server)) - cpuBefore) * 1000) / calls,
+  };
+  if (!load.hotKeys) return measured;
+  const holds = results.flatMap((result) => result.holds).sort((one, other) => one[1] - other[1]);
+  const waits = holds.map(([askedAt, enteredAt]) => enteredAt - askedAt);
+  const idle = checkExclusion(
+    holds,
+    options.shared ? Infinity : (options.permits ?? 1),
+    contestant.name,
+  );
+  return {
+    ...measured,
+    p99: percentile(waits, 0.99),
+    longest: percentile(waits, 1),
+    idle: idle / (holds.length - 1),
+  };
+}
+
+/** One round in which many locks are only kept. A lock whose key has gone counts as failed. */
+export async function measureHolding(contestant, server, { load }) {
+  const name = `r${rounds++}`;
+  const [{ heap }] = await contestant.ask('hold', { name, ...load });
+  const cpu = async () => (await contestant.ask('cpu'))[0].used + (await redisCpu(server));
+  const before = await cpu();
+  await sleep(load.window);
+  const used = (await cpu()) - before;
+  const kept = await server.call('eval', "return #redis.call('KEYS', ARGV[1])", 0, `*${name}:*`);
+  const [{ failed }] = await contestant.ask('letGo');
+  return { heap, cpu: used / (load.window / 1000), failed: Math.max(failed, load.count - kept) };
+}

@@ -1,0 +1,83 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+import { createLockService } from '../lib/testing.js';
+import { withContestants } from './contest.js';
+import { measureCalls, percentile } from './measures.js';
+import { figure, table } from './report.js';
+
+const SIZES = [1000, 10_000, 100_000];
+
+async function timed(action) {
+  const startedAt = performance.now();
+  return [await action(), performance.now() - startedAt] as const;
+}
+
+/** The longest that Redis spent on one script, of those above 1 ms, and how many there were. */
+async function slowScripts(server) {
+  const times = (await server.call('slowlog', 'get', -1))
+    .filter(([, , , [command]]) => /^eval/i.test(command))
+    .map(([, , micros]) => micros / 1000);
+  return times.length > 0 ? `${figure(percentile(times, 1))} (${times.length} above 1)` : 'under 1';
+}
+
+async function holdAndList(contestant, count) {
+  const { server } = contestant;
+  const [[{ heap }], taking] = await timed(() =>
+    contestant.ask('hold', { name: `held${count}`, count, spread: 0 }),
+  );
+  const locks = createLockService({ redis: server.url });
+  const [, listing] = await timed(async () => {
+    for await (const lock of locks.list()) void lock;
+  });
+  await locks.close();
+  // Past the default ttl, so that a lock which the watchdog missed would be lost.
+  if (count === SIZES.at(-1)) await sleep(35_000);
+  const [{ failed }] = await contestant.ask('letGo');
+  return [
+    `${figure(taking)} ms to take, ${figure(heap)} bytes each`,
+    `${figure(listing)} ms to list`,
+    failed,
+  ];
+}
+
+async function queueUp(contestant, callers) {
+  const { server, options } = contestant;
+  const load = { callers, hotKeys: 1, work: 'none' };
+  const { throughput, failed } = await measureCalls(contestant, server, { load, options }, 0);
+  return [`${figure((callers / throughput) * 1000)} ms to serve all`, '', failed];
+}
+
+/** How time and memory grow with the number of held locks and of waiters. */
+export async function scaleTable() {
+  const rows: unknown[][] = [];
+  for (const [title, run, options] of [
+    ['held locks', holdAndList, undefined],
+    ['waiters on one key', queueUp, { wait: Infinity }],
+    ['`fair` waiters on one key', queueUp, { wait: Infinity, fair: true }],
+  ] as const) {
+    await withContestants(
+      { contenders: [{ name: title, via: 'decorator' }], options },
+      async ([contestant]) => {
+        await contestant.server.call(
+          'config',
+          'set',
+          'slowlog-log-slower-than',
+          1000,
+          'slowlog-max-len',
+          100_000,
+        );
+        for (const size of [SIZES[0], ...SIZES]) {
+          await contestant.server.call('slowlog', 'reset');
+          const [cost, more, failed] = await run(contestant, size);
+          rows.push([
+            `${figure(size)} ${title}`,
+            [cost, more].filter(Boolean).join(', '),
+            failed,
+            await slowScripts(contestant.server),
+          ]);
+        }
+        rows.splice(-SIZES.length - 1, 1);
+      },
+    );
+  }
+  return table(['Load', 'Cost', 'Failed or lost', 'Longest script, ms'], rows);
+}

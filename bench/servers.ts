@@ -1,0 +1,37 @@
+import { once } from 'node:events';
+import { connect, createServer } from 'node:net';
+import { startEtcd } from '../test/support/etcd.js';
+import { startMysql } from '../test/support/mysql.js';
+import { startPostgres } from '../test/support/postgres.js';
+import { startCluster, startRedis, startReplica } from '../test/support/redis.js';
+import { startZooKeeper } from '../test/support/zookeeper.js';
+
+/** Each resolves with `url` or `nodes`, and with `call` if it is one Redis. */
+export const SERVERS = {
+  redis: () => startRedis(),
+  async delayed() {
+    const redis = await startRedis();
+    const proxy = createServer({ noDelay: true }, (client) => {
+      const upstream = connect({ port: redis.port, host: '127.0.0.1', noDelay: true });
+      client.on('data', (chunk) => setTimeout(() => upstream.write(chunk), 1));
+      upstream.pipe(client);
+      for (const socket of [client, upstream]) socket.on('error', () => {});
+    });
+    await once(proxy.listen(0, '127.0.0.1').unref(), 'listening');
+    return { url: `redis://127.0.0.1:${(proxy.address() as any).port}` };
+  },
+  async replicated() {
+    const primary = await startRedis();
+    await startReplica(primary);
+    return primary;
+  },
+  cluster: startCluster,
+  async redlock() {
+    const servers = await Promise.all([1, 2, 3, 4, 5].map(() => startRedis()));
+    return { url: `redlock://${servers.map(({ url }) => url).join()}` };
+  },
+  postgres: () => startPostgres(),
+  mysql: () => startMysql(),
+  etcd: () => startEtcd(),
+  zookeeper: () => startZooKeeper(),
+};

@@ -1,0 +1,83 @@
+// One process of one contender. It runs each load that it is sent and answers with what it saw.
+import 'reflect-metadata';
+import { setImmediate as nextTurn, setTimeout as sleep } from 'node:timers/promises';
+import { PEERS } from './peers.js';
+
+const { contender, setting } = JSON.parse(process.argv[2]!);
+const withLock = contender.via
+  ? await (await import('./library.js')).openLibrary(contender.via, setting)
+  : await PEERS[contender.peer](setting, contender.pipelined);
+
+/** Added to `performance.now()`, gives the monotonic clock that all processes share. */
+const EPOCH = Math.max(
+  ...Array.from({ length: 1000 }, () => Number(process.hrtime.bigint()) / 1e6 - performance.now()),
+);
+const now = () => performance.now() + EPOCH;
+
+const WORK = { none: async () => {}, turn: () => nextTurn(), timer: () => sleep(1) };
+let serial = 0;
+
+async function callRepeatedly({ name, callers, hotKeys, keyLength = 0, work, duration, startAt }) {
+  const stem = name.padEnd(keyLength - 20, '-');
+  const result = { calls: 0, failed: 0, endedAt: 0, holds: [] as unknown[] };
+  const callOnFreshKey = () => withLock(`${stem}:${process.pid}:${serial++}`, WORK[work]);
+  function callOnHotKeys() {
+    const first = serial++ % hotKeys;
+    const indexes = setting.severalKeys
+      ? [first, (first + 1 + ((serial % 5) % (hotKeys - 1))) % hotKeys]
+      : [first];
+    const keys = indexes.map((index) => `${stem}:${index}`);
+    const askedAt = now();
+    return withLock(setting.severalKeys ? keys : keys[0], async () => {
+      const enteredAt = now();
+      await WORK[work]();
+      result.holds.push([askedAt, enteredAt, now(), indexes]);
+    });
+  }
+  async function caller() {
+    do {
+      try {
+        await (hotKeys ? callOnHotKeys() : callOnFreshKey());
+        result.calls++;
+      } catch {
+        result.failed++;
+      }
+    } while (now() < startAt + duration);
+  }
+  await sleep(startAt - now());
+  await Promise.all(Array.from({ length: callers }, caller));
+  return { ...result, endedAt: now() };
+}
+
+const heapUsed = () => (gc!(), process.memoryUsage().heapUsed);
+let held;
+
+const STEPS = {
+  callRepeatedly,
+  /** Takes the locks over `spread` milliseconds, as requests would. */
+  async hold({ name, count, spread }) {
+    const [before, startedAt] = [heapUsed(), now()];
+    let finish;
+    const finished = new Promise((resolve) => (finish = resolve));
+    held = { finish, calls: [], inside: 0 };
+    const work = () => (held.inside++, finished);
+    for (let index = 0; index < count; index++) {
+      held.calls.push(withLock(`${name}:${index}`, work));
+      if (index % 100 === 99) await sleep(startedAt + (index / count) * spread - now());
+    }
+    const outcomes = (held.calls = Promise.allSettled(held.calls));
+    while (held.inside < count && !(await Promise.race([outcomes, sleep(10)])));
+    return { heap: (heapUsed() - before) / count };
+  },
+  cpu: () => ({ used: Object.values(process.cpuUsage()).reduce((sum, part) => sum + part) / 1000 }),
+  async letGo() {
+    held.finish();
+    const outcomes = await held.calls;
+    held = undefined;
+    return { failed: outcomes.filter(({ status }) => status === 'rejected').length };
+  },
+};
+
+process.on('message', async ({ step, ...load }: any) => process.send!(await STEPS[step](load)));
+process.on('disconnect', () => process.exit());
+process.send!('ready');
