@@ -75,7 +75,8 @@ export class Acquisition implements ClaimListener, Link<Acquisition> {
       // Growing by steps keeps the work linear when many of the keys are taken.
       this.startRound(this.claims.length * 8);
     } else {
-      line.acquired(this, leases);
+      // A copy has no spare room, which matters when many locks are held.
+      line.acquired(this, leases.slice());
     }
   }
 

@@ -2,22 +2,14 @@ import { AsyncLocalStorage } from 'node:async_hooks';
 import { LONGEST_DELAY } from '../contract/read-options.js';
 
 /** Something that wants to be called at a time on the monotonic clock. */
-export abstract class Alarm {
-  ringsAt = Infinity;
-  heapIndex = -1;
-  abstract ring(): void;
+export interface Alarm {
+  ringsAt: number;
+  /** -1 while it is not set. */
+  heapIndex: number;
+  ring(): void;
 }
 
-class CallbackAlarm extends Alarm {
-  constructor(readonly ring: () => void) {
-    super();
-  }
-}
-
-/**
- * Every deadline of one application on one timer. A call sets and clears four alarms and hardly
- * any of them ring, so they sit in a heap and the timer moves only for an earlier one.
- */
+/** Every deadline of one application, in a heap. The one timer moves only for an earlier one. */
 export class AlarmClock {
   private readonly heap: Alarm[] = [];
   // A timer made inside a caller's async context would keep that context and ring in it.
@@ -35,16 +27,16 @@ export class AlarmClock {
     if (time < this.timerAt) this.startTimer(time);
   }
 
-  clear(alarm: Alarm): void {
+  clear(alarm: Alarm | undefined): void {
+    if (!alarm || alarm.heapIndex < 0) return;
     const index = alarm.heapIndex;
-    if (index < 0) return;
     alarm.heapIndex = -1;
     const last = this.heap.pop()!;
     if (last !== alarm) this.place(last, index);
   }
 
-  after(delay: number, callback: () => void): Alarm {
-    const alarm = new CallbackAlarm(callback);
+  after(delay: number, ring: () => void): Alarm {
+    const alarm = { ringsAt: Infinity, heapIndex: -1, ring };
     this.set(alarm, performance.now() + delay);
     return alarm;
   }

@@ -1,5 +1,5 @@
 import { StoreRefusedError, type Granted, type Ticket, type Waiting } from '../contract/index.js';
-import { Alarm } from './alarm-clock.js';
+import type { Alarm } from './alarm-clock.js';
 import { deadlineOf } from './lease.js';
 import { retryDelay, type StoreGateway, type TicketKeeper } from './store-gateway.js';
 
@@ -10,11 +10,12 @@ export interface ClaimListener {
 }
 
 /** The one waiting loop: asks for a ticket until it holds, or just once if it may not queue. */
-export class Claim extends Alarm implements TicketKeeper {
+export class Claim implements TicketKeeper {
   active = true;
   private asking = false;
   private nudged = false;
   private failures = 0;
+  private retry: Alarm | undefined;
 
   constructor(
     private readonly gateway: StoreGateway,
@@ -23,29 +24,28 @@ export class Claim extends Alarm implements TicketKeeper {
     readonly keyIndex: number,
     readonly queues: boolean,
   ) {
-    super();
     gateway.keepers.set(ticket.owner, this);
-    this.ring();
+    this.ask();
   }
 
   nudge(): void {
     // The answer on its way may have been written before the lock came free.
     if (this.asking) this.nudged = true;
-    else this.ring();
-  }
-
-  ring(): void {
-    this.gateway.clock.clear(this);
-    this.asking = true;
-    this.nudged = false;
-    const sentAt = performance.now();
-    this.gateway.claim(this.ticket, this.queues, (answer) => this.answered(answer, sentAt));
+    else this.ask();
   }
 
   cancel(): void {
     if (!this.active) return;
     this.stop();
     this.gateway.release(this.ticket);
+  }
+
+  private ask(): void {
+    this.gateway.clock.clear(this.retry);
+    this.asking = true;
+    this.nudged = false;
+    const sentAt = performance.now();
+    this.gateway.claim(this.ticket, this.queues, (answer) => this.answered(answer, sentAt));
   }
 
   private answered(answer: Granted | Waiting | Error, sentAt: number): void {
@@ -72,13 +72,13 @@ export class Claim extends Alarm implements TicketKeeper {
   }
 
   private askAgain(delay: number): void {
-    if (this.nudged) this.ring();
-    else this.gateway.clock.set(this, performance.now() + delay);
+    if (this.nudged) this.ask();
+    else this.retry = this.gateway.clock.after(delay, () => this.ask());
   }
 
   private stop(): void {
     this.active = false;
-    this.gateway.clock.clear(this);
+    this.gateway.clock.clear(this.retry);
     this.gateway.keepers.delete(this.ticket.owner);
   }
 }

@@ -19,13 +19,14 @@ export class Holders {
   add(handle: LockHandle): void {
     this.all.push(handle);
     this.clock.keepAlive(1);
-    this.clock.set(handle, handle.heldSince + handle.plan.maxHold);
+    const { maxHold } = handle.plan;
+    if (maxHold < Infinity) handle.maxHoldAlarm = this.clock.after(maxHold, () => handle.outstayed());
   }
 
   remove(handle: LockHandle): void {
     if (!this.all.remove(handle)) return;
     this.clock.keepAlive(-1);
-    this.clock.clear(handle);
+    this.clock.clear(handle.maxHoldAlarm);
     if (handle.announced) {
       if (handle.loss) this.log.error(handle.loss.message);
       this.events.holdEnded(handle);

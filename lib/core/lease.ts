@@ -1,5 +1,5 @@
 import type { Granted, Ticket } from '../contract/index.js';
-import { Alarm } from './alarm-clock.js';
+import type { Alarm } from './alarm-clock.js';
 import { retryDelay, type StoreGateway, type TicketKeeper } from './store-gateway.js';
 
 /** Why a lock is no longer held. */
@@ -16,7 +16,9 @@ export type Verdict = (loss?: Loss) => void;
 export const deadlineOf = (sentAt: number, validFor: number): number => sentAt + validFor * 0.9;
 
 /** A granted ticket and its watchdog. The deadline passes without needing any reply. */
-export class Lease extends Alarm implements TicketKeeper {
+export class Lease implements Alarm, TicketKeeper {
+  ringsAt = Infinity;
+  heapIndex = -1;
   readonly fencingToken: number;
   private state: 'held' | 'lost' | 'released' = 'held';
   private deadline = 0;
@@ -35,7 +37,6 @@ export class Lease extends Alarm implements TicketKeeper {
     grant: Granted,
     sentAt: number,
   ) {
-    super();
     this.fencingToken = grant.fencingToken;
     this.keepUntil = ticket.holdAtLeast && performance.now() + ticket.holdAtLeast;
     gateway.keepers.set(ticket.owner, this);

@@ -33,6 +33,7 @@ export class Line implements Link<Line> {
   join(waiter: Waiter): void {
     this.waiters.push(waiter);
     this.balance();
+    if (this.obstacle !== undefined) waiter.startTimeout();
   }
 
   leave(waiter: Waiter, outcome: Obstacle): void {
@@ -41,23 +42,18 @@ export class Line implements Link<Line> {
     this.balance();
   }
 
-  /** However short its wait, a caller is not refused before the store has answered once. */
   timedOut(waiter: Waiter): void {
-    const { obstacle } = this;
-    if (obstacle === undefined) waiter.overdue = true;
-    else if (typeof obstacle !== 'string') this.leave(waiter, obstacle);
-    else
-      this.leave(waiter, {
-        key: this.keys[0]!,
-        answer: { held: false, retryIn: 0, blocker: obstacle },
-      });
+    const obstacle = this.obstacle!;
+    if (typeof obstacle !== 'string') return this.leave(waiter, obstacle);
+    const answer = { held: false, retryIn: 0, blocker: obstacle } as const;
+    this.leave(waiter, { key: this.keys[0]!, answer });
   }
 
   obstructed(obstacle: Obstacle | string): void {
     const isFirstAnswer = this.obstacle === undefined;
     this.obstacle = obstacle;
     if (!isFirstAnswer || this.waiters.size === 0) return;
-    for (const waiter of this.waiters.toArray()) if (waiter.overdue) this.timedOut(waiter);
+    for (const waiter of this.waiters.toArray()) waiter.startTimeout();
   }
 
   turnAway(obstacle: Obstacle): void {

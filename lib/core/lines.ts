@@ -1,4 +1,5 @@
 import { Chain } from './chain.js';
+import { Expiries } from './expiries.js';
 import type { Holders } from './holders.js';
 import { Line } from './line.js';
 import type { Plan } from './plan.js';
@@ -7,15 +8,18 @@ import type { StoreGateway } from './store-gateway.js';
 /** No key contains a lone surrogate, so different lists of keys cannot join to the same text. */
 const KEY_SEPARATOR = '\ud800';
 
-/** One application's lines. A line exists only while someone waits in it or holds through it. */
+/** One application's lines. A line exists only while someone waits in it or has a turn. */
 export class Lines {
   readonly all = new Chain<Line>();
+  readonly turns: Expiries;
   private readonly byShape = new Map<string, Map<string, Line>>();
 
   constructor(
     readonly gateway: StoreGateway,
     readonly holders: Holders,
-  ) {}
+  ) {
+    this.turns = new Expiries(gateway.clock);
+  }
 
   lineFor(keys: readonly string[], { shape }: Plan): Line {
     const id = keys.length === 1 ? keys[0]! : keys.join(KEY_SEPARATOR);

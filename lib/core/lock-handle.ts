@@ -1,6 +1,6 @@
 import { inspect } from 'node:util';
 import { LockLostError, type Lock, type Ticket } from '../contract/index.js';
-import { Alarm } from './alarm-clock.js';
+import type { Alarm } from './alarm-clock.js';
 import type { Link } from './chain.js';
 import type { Holders } from './holders.js';
 import type { Loss, Verdict } from './lease.js';
@@ -40,8 +40,8 @@ export function askAll<T>(
 const ASYNC_DISPOSE: typeof Symbol.asyncDispose =
   Symbol.asyncDispose ?? Symbol.for('nodejs.asyncDispose');
 
-/** One call's hold on a lock. Its alarm is `maxHold`. */
-export class LockHandle extends Alarm implements Lock, Link<LockHandle> {
+/** One call's hold on a lock. */
+export class LockHandle implements Lock, Link<LockHandle> {
   previous: LockHandle | undefined;
   next: LockHandle | undefined;
   readonly keys: readonly string[];
@@ -57,6 +57,7 @@ export class LockHandle extends Alarm implements Lock, Link<LockHandle> {
   nested: Set<LockHandle> | undefined;
   /** This call, and each re-entrant one that waits or runs under it. The last to go releases. */
   users = 1;
+  maxHoldAlarm: Alarm | undefined;
   private ending: Promise<void> | undefined;
   private controller: AbortController | undefined;
 
@@ -66,7 +67,6 @@ export class LockHandle extends Alarm implements Lock, Link<LockHandle> {
     private readonly tokenOffset: number,
     readonly holders: Holders,
   ) {
-    super();
     this.keys = call.keys;
     this.plan = call.plan;
     this.caller = call.caller;
@@ -123,7 +123,7 @@ export class LockHandle extends Alarm implements Lock, Link<LockHandle> {
     return this.tenure.tokenAt(keyIndex) + this.tokenOffset;
   }
 
-  ring(): void {
+  outstayed(): void {
     const reason = `it was held for longer than maxHold (${this.plan.maxHold} ms)`;
     this.tenure.lost({ key: this.keys[0]!, reason });
   }
@@ -160,7 +160,7 @@ export class LockHandle extends Alarm implements Lock, Link<LockHandle> {
       verdict(loss);
     };
     if (!isLast) return this.tenure.confirm(conclude);
-    this.holders.clock.clear(this);
+    this.holders.clock.clear(this.maxHoldAlarm);
     this.tenure.leave(conclude);
   }
 }

@@ -35,7 +35,7 @@ export class LockLog {
   }
 
   storeFailed(error: Error): void {
-    if (this.recovery) this.clock.clear(this.recovery);
+    this.clock.clear(this.recovery);
     this.recovery = undefined;
     if (!this.down) this.error(`${this.storeName} is unavailable: ${printable(error.message)}`);
     this.down = true;

@@ -7,7 +7,8 @@ import {
   type Ticket,
   type Waiting,
 } from '../contract/index.js';
-import { Alarm, type AlarmClock } from './alarm-clock.js';
+import type { AlarmClock } from './alarm-clock.js';
+import { Expiries, type Expiring } from './expiries.js';
 import type { LockLog } from './lock-log.js';
 import type { Plan } from './plan.js';
 
@@ -36,23 +37,26 @@ function randomId(): string {
   return randomPool.slice(randomUsed, (randomUsed += 12));
 }
 
-class Request<T> extends Alarm {
+class Request<T> implements Expiring {
+  readonly expiresAt: number;
+  over = false;
+  nextToExpire: Expiring | undefined;
+
   constructor(
     private readonly gateway: StoreGateway,
-    private reply: Reply<T> | undefined,
+    private readonly reply: Reply<T>,
   ) {
-    super();
+    this.expiresAt = performance.now() + gateway.timeout;
   }
 
-  ring(): void {
+  expire(): void {
     this.settle(new Error(`no answer within ${this.gateway.timeout} ms`));
   }
 
   settle(answer: T | Error): void {
-    const { reply } = this;
-    if (!reply) return;
-    this.reply = undefined;
-    this.gateway.deliver(this, reply, answer);
+    if (this.over) return;
+    this.over = true;
+    this.gateway.deliver(this.reply, answer);
   }
 }
 
@@ -62,6 +66,7 @@ export class StoreGateway {
   /** By owner, every ticket that is still wanted. */
   readonly keepers = new Map<string, TicketKeeper>();
   private readonly instanceId = randomId();
+  private readonly timeouts: Expiries;
   private unanswered = 0;
   private onIdle?: () => void;
   private closed = false;
@@ -73,6 +78,7 @@ export class StoreGateway {
     readonly clock: AlarmClock,
     private readonly log: LockLog,
   ) {
+    this.timeouts = new Expiries(clock);
     this.connection = store.open({
       prefix,
       timeout,
@@ -123,7 +129,7 @@ export class StoreGateway {
     const fail = (error: unknown): void =>
       settle(error instanceof Error ? error : new Error(messageOf(error), { cause: error }));
     this.unanswered++;
-    this.clock.set(request, performance.now() + this.timeout);
+    this.timeouts.add(request);
     try {
       if (this.closed) throw new Error('the application has shut down');
       send().then(settle, fail);
@@ -132,8 +138,7 @@ export class StoreGateway {
     }
   }
 
-  deliver<T>(request: Alarm, reply: Reply<T>, answer: T | Error): void {
-    this.clock.clear(request);
+  deliver<T>(reply: Reply<T>, answer: T | Error): void {
     if (!(answer instanceof Error)) this.log.storeAnswered();
     else if (answer instanceof StoreRefusedError) this.log.warnOnce(answer.message);
     else if (!this.closed) this.log.storeFailed(answer);

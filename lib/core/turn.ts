@@ -1,5 +1,5 @@
 import { TOKENS_PER_GRANT, type Ticket } from '../contract/index.js';
-import type { Alarm } from './alarm-clock.js';
+import type { Expiring } from './expiries.js';
 import type { Lease, Loss, Verdict } from './lease.js';
 import type { Line } from './line.js';
 import { askAll, LockHandle, type Tenure } from './lock-handle.js';
@@ -9,23 +9,36 @@ import type { Call } from './waiter.js';
 const TURN_LENGTH = 10;
 
 /** One grant from the store, which a few callers of a line may hold one after the other. */
-export class Turn implements Tenure {
-  private endsAt = performance.now() + TURN_LENGTH;
+export class Turn implements Tenure, Expiring {
+  readonly expiresAt = performance.now() + TURN_LENGTH;
+  nextToExpire: Expiring | undefined;
   private holder: LockHandle | undefined;
   private seated = 0;
-  private over = false;
   /** Callers who passed the lock on, and have yet to hear that it was still theirs. */
-  private unconfirmed: { verdicts: Verdict[]; alarm: Alarm } | undefined;
+  private unconfirmed: Verdict[] | undefined;
 
   constructor(
-    private readonly line: Line,
+    /** Set for as long as the line waits for this turn. */
+    private line: Line | undefined,
     private readonly leases: readonly Lease[],
   ) {
     for (const lease of leases) lease.listener = this;
+    line!.lines.turns.add(this);
+  }
+
+  get over(): boolean {
+    return !this.line && !this.unconfirmed;
   }
 
   seat(call: Call): LockHandle {
-    return (this.holder = new LockHandle(call, this, this.seated++, this.line.lines.holders));
+    return (this.holder = new LockHandle(call, this, this.seated++, this.line!.lines.holders));
+  }
+
+  /** The holder outstays the turn, so those before it cannot wait for the release. */
+  expire(): void {
+    if (this.unconfirmed) this.confirm(this.withUnconfirmed(() => {}));
+    // A lock that is held for long need not keep an empty line in memory.
+    if (this.line?.waiters.size === 0) this.end();
   }
 
   ticketAt(keyIndex: number): Ticket {
@@ -42,7 +55,7 @@ export class Turn implements Tenure {
 
   lost(loss: Loss): void {
     // First, because an abort listener may release, which must not pass a lost lock on.
-    this.endsAt = 0;
+    this.seated = TOKENS_PER_GRANT;
     for (const lease of this.leases) lease.abandon();
     this.holder?.lose(loss);
     this.end();
@@ -59,8 +72,8 @@ export class Turn implements Tenure {
   leave(verdict: Verdict): void {
     this.holder = undefined;
     if (this.mayPassOn()) {
-      this.confirmLater(verdict);
-      this.line.seatFirst(this);
+      (this.unconfirmed ??= []).push(verdict);
+      this.line!.seatFirst(this);
     } else {
       askAll(this.leases, (lease, reply) => lease.release(reply), this.withUnconfirmed(verdict));
       this.end();
@@ -69,26 +82,14 @@ export class Turn implements Tenure {
 
   private mayPassOn(): boolean {
     // The ticket names its holder, so it passes only to the same method.
-    if (this.line.waiters.first?.call.plan.about !== this.ticketAt(0).about) return false;
-    return this.seated < TOKENS_PER_GRANT && performance.now() < this.endsAt;
-  }
-
-  /** The release confirms them all, unless a later holder outstays the turn. */
-  private confirmLater(verdict: Verdict): void {
-    this.unconfirmed ??= {
-      verdicts: [],
-      alarm: this.line.gateway.clock.after(this.endsAt - performance.now(), () =>
-        this.confirm(this.withUnconfirmed(() => {})),
-      ),
-    };
-    this.unconfirmed.verdicts.push(verdict);
+    if (this.line?.waiters.first?.call.plan.about !== this.ticketAt(0).about) return false;
+    return this.seated < TOKENS_PER_GRANT && performance.now() < this.expiresAt;
   }
 
   private withUnconfirmed(last: Verdict): Verdict {
-    if (!this.unconfirmed) return last;
-    const { verdicts, alarm } = this.unconfirmed;
+    const verdicts = this.unconfirmed;
+    if (!verdicts) return last;
     this.unconfirmed = undefined;
-    this.line.gateway.clock.clear(alarm);
     return (loss) => {
       for (const verdict of verdicts) verdict(loss);
       last(loss);
@@ -96,8 +97,8 @@ export class Turn implements Tenure {
   }
 
   private end(): void {
-    if (this.over) return;
-    this.over = true;
-    this.line.turnEnded();
+    const { line } = this;
+    this.line = undefined;
+    line?.turnEnded();
   }
 }

@@ -1,5 +1,5 @@
 import type { Obstacle } from './acquisition.js';
-import { Alarm } from './alarm-clock.js';
+import type { Alarm } from './alarm-clock.js';
 import type { Link } from './chain.js';
 import type { Line } from './line.js';
 import type { LockHandle } from './lock-handle.js';
@@ -16,25 +16,25 @@ export interface Call {
 }
 
 /** A call that stands in a line until it is seated, times out or is aborted. */
-export class Waiter extends Alarm implements Link<Waiter> {
+export class Waiter implements Link<Waiter> {
   previous: Waiter | undefined;
   next: Waiter | undefined;
-  overdue = false;
+  private timeout: Alarm | undefined;
 
   constructor(
     private readonly line: Line,
     readonly call: Call,
     private readonly resolve: (outcome: LockHandle | Obstacle) => void,
   ) {
-    super();
-    const { clock } = line.gateway;
-    clock.keepAlive(1);
-    clock.set(this, call.startedAt + call.plan.wait);
+    line.gateway.clock.keepAlive(1);
     call.signal?.addEventListener('abort', this);
   }
 
-  ring(): void {
-    this.line.timedOut(this);
+  /** However short its wait, a caller is not refused before something is known to be in its way. */
+  startTimeout(): void {
+    const left = this.call.startedAt + this.call.plan.wait - performance.now();
+    if (left <= 0) this.line.timedOut(this);
+    else this.timeout = this.line.gateway.clock.after(left, () => this.line.timedOut(this));
   }
 
   handleEvent(): void {
@@ -44,7 +44,7 @@ export class Waiter extends Alarm implements Link<Waiter> {
   settle(outcome: LockHandle | Obstacle): void {
     const { clock } = this.line.gateway;
     clock.keepAlive(-1);
-    clock.clear(this);
+    clock.clear(this.timeout);
     this.call.signal?.removeEventListener('abort', this);
     this.resolve(outcome);
   }

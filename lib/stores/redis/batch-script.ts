@@ -5,15 +5,15 @@ import { QUEUE_SCRIPT } from './queue-script.js';
 export const BATCH_SCRIPT = String.raw`
 -- Runs a batch of lock operations for one server or Cluster slot.
 -- KEYS: the records hash, the queue sorted set, then one lock key for each operation.
--- ARGV: the program, when the server restarted (or 0), the greatest token the client has seen,
---       then one argument for each letter of the program.
+-- ARGV: a JSON array of the program, when the server restarted (or 0), the greatest token the
+--       client has seen, and a list with one argument for each letter of the program.
 -- Letters: T sets the terms, "ttl lease limit text", for the operations after it. S prunes.
 --   These take an owner: c claim, t try, n renew, f renew and set the fencing token to text,
 --   r release, k release but keep for ttl, x force a release. i inspects. l lists from a cursor.
 -- Reply: the fencing token, then for each operation a number, a list, or an error's text.
 local call, format, sub, match = redis.call, string.format, string.sub, string.match
 local recordsKey, queueKey = KEYS[1], KEYS[2]
-local program, restartedAt, seenToken = ARGV[1], tonumber(ARGV[2]), tonumber(ARGV[3])
+local program, restartedAt, seenToken, arguments = unpack(cjson.decode(ARGV[1]))
 local TOKEN_FIELD, RESTART_FIELD, QUEUED = '\0token', '\0restartedAt', 'queued'
 
 local time = redis.pcall('TIME')
@@ -123,7 +123,7 @@ end
 
 local reply, count = { 0 }, 1
 for at = 1, #program do
-  local letter, argument = sub(program, at, at), ARGV[at + 3]
+  local letter, argument = sub(program, at, at), arguments[at]
   if letter == 'T' then
     ttl, lease, limit, text = match(argument, '^(%d+) (%d+) (%d+) (.*)')
     ttl, lease, limit, recordStart = tonumber(ttl), tonumber(lease), tonumber(limit), nil
@@ -150,7 +150,7 @@ for index = 3, #KEYS do
   else deletions[#deletions + 1] = key end
 end
 if tokenUsed then writes[#writes + 1] = TOKEN_FIELD; writes[#writes + 1] = useToken() end
-if restartedAt > knownRestart then writes[#writes + 1] = RESTART_FIELD; writes[#writes + 1] = ARGV[2] end
+if restartedAt > knownRestart then writes[#writes + 1] = RESTART_FIELD; writes[#writes + 1] = restartedAt end
 if deletions[1] then call('HDEL', recordsKey, unpack(deletions)) end
 if writes[1] then call('HSET', recordsKey, unpack(writes)) end
 reply[1] = token

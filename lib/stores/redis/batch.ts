@@ -69,8 +69,9 @@ export class Batch implements ScriptCall {
   }
 
   arguments(restartedAt: number): string[] {
-    const header = [this.program, String(restartedAt), String(this.owner.greatestToken)];
-    return [String(this.keys.length)].concat(this.keys, header, this.values);
+    // One argument, because each costs the client and the server more than its bytes do.
+    const json = JSON.stringify([this.program, restartedAt, this.owner.greatestToken, this.values]);
+    return [String(this.keys.length), ...this.keys, json];
   }
 
   answered(reply: unknown[], unconfirmed?: Error): void {

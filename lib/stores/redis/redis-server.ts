@@ -1,5 +1,5 @@
 import { createHash } from 'node:crypto';
-import type { Redis, RedisOptions } from 'ioredis';
+import { Command, type Redis, type RedisOptions } from 'ioredis';
 import { StoreRefusedError, type StoreContext } from '../../contract/index.js';
 import { BATCH_SCRIPT } from './batch-script.js';
 import { isForbidden, unlessForbidden } from './redis-errors.js';
@@ -7,6 +7,7 @@ import { RedisLink, type LinkListener } from './redis-link.js';
 import { ServerFacts } from './server-facts.js';
 
 const SCRIPT_SHA = createHash('sha1').update(BATCH_SCRIPT).digest('hex');
+const AS_TEXT = { replyEncoding: 'utf8' } as const;
 
 /** One run of the batch script. */
 export interface ScriptCall {
@@ -84,10 +85,11 @@ export class RedisServer implements LinkListener {
 
   /** `EVAL` loads the script too, so `SCRIPT` is never needed. */
   private send(client: Redis, call: ScriptCall, withSource = !this.scriptSent): void {
-    const args = call.arguments(this.facts.restartedAt);
-    args.unshift(withSource ? BATCH_SCRIPT : SCRIPT_SHA);
+    const command = new Command(withSource ? 'eval' : 'evalsha', [], AS_TEXT);
+    // Not given to the constructor, whose flattening costs more than the rest of the command.
+    command.args = [withSource ? BATCH_SCRIPT : SCRIPT_SHA, ...call.arguments(this.facts.restartedAt)];
     this.scriptSent = true;
-    const reply = client.call(withSource ? 'eval' : 'evalsha', args) as Promise<unknown[]>;
+    const reply = client.sendCommand(command) as Promise<unknown[]>;
     const confirmation = call.needsReplicas ? this.confirm(client) : undefined;
     reply.then(
       (answers) => {
