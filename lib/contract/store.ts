@@ -75,6 +75,11 @@ export interface StoreContext {
   warn(message: string): void;
 }
 
+/** A promise, or anything cheaper that calls one of the two back later. `then` is called once. */
+export interface Answer<T> {
+  then(resolve: (answer: T) => void, reject: (error: Error) => void): unknown;
+}
+
 /**
  * One application's use of a store. No method waits for a lock. A rejection means "unknown", and
  * the core asks again unless it is a `StoreRefusedError`. Calls for one ticket may overlap.
@@ -84,14 +89,14 @@ export interface StoreConnection {
    * Joins the key's queue or keeps the ticket's place. A ticket that already holds is granted
    * again, with a fresh lease. With `queue` false, a ticket that cannot hold leaves nothing behind.
    */
-  claim(ticket: Ticket, queue: boolean): Promise<Granted | Waiting>;
+  claim(ticket: Ticket, queue: boolean): Answer<Granted | Waiting>;
   /** Extends a hold and answers as `validFor` does, or `false` if it is gone. Never revives it. */
-  renew(ticket: Ticket): Promise<number | false>;
+  renew(ticket: Ticket): Answer<number | false>;
   /**
    * Leaves from any state, nudges whoever may enter now, and answers whether the ticket held.
    * With `keepFor` above 0, a hold instead ends that many milliseconds from now, with no renewal.
    */
-  release(ticket: Ticket, keepFor: number): Promise<boolean>;
+  release(ticket: Ticket, keepFor: number): Answer<boolean>;
   /** The key's holders, or `null` if it has none. */
   inspect(key: string): Promise<KeyRecord | null>;
   /** Each held key that starts with `keyPrefix`, once, in pages of bounded size (even empty). */

@@ -44,8 +44,7 @@ export class Claim implements TicketKeeper {
     this.gateway.clock.clear(this.retry);
     this.asking = true;
     this.nudged = false;
-    const sentAt = performance.now();
-    this.gateway.claim(this.ticket, this.queues, (answer) => this.answered(answer, sentAt));
+    this.gateway.claim(this.ticket, this.queues, (answer, sentAt) => this.answered(answer, sentAt));
   }
 
   private answered(answer: Granted | Waiting | Error, sentAt: number): void {

@@ -20,7 +20,8 @@ export class Holders {
     this.all.push(handle);
     this.clock.keepAlive(1);
     const { maxHold } = handle.plan;
-    if (maxHold < Infinity) handle.maxHoldAlarm = this.clock.after(maxHold, () => handle.outstayed());
+    if (maxHold < Infinity)
+      handle.maxHoldAlarm = this.clock.after(maxHold, () => handle.outstayed());
   }
 
   remove(handle: LockHandle): void {

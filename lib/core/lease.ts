@@ -70,9 +70,8 @@ export class Lease implements Alarm, TicketKeeper {
   /** Renews now. An answer of "held" also proves that nobody broke the lock before this call. */
   confirm(verdict?: Verdict): void {
     if (this.state !== 'held') return this.judge(verdict);
-    const sentAt = performance.now();
     this.gateway.clock.set(this, this.deadline);
-    this.gateway.renew(this.ticket, (answer) => {
+    this.gateway.renew(this.ticket, (answer, sentAt) => {
       this.check(performance.now());
       if (this.state === 'held') this.renewed(answer, sentAt);
       else if (answer === false && this.state === 'lost') this.deny();

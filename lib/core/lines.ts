@@ -1,4 +1,5 @@
 import { Chain } from './chain.js';
+import { ChurnMap } from './churn-map.js';
 import { Expiries } from './expiries.js';
 import type { Holders } from './holders.js';
 import { Line } from './line.js';
@@ -12,7 +13,7 @@ const KEY_SEPARATOR = '\ud800';
 export class Lines {
   readonly all = new Chain<Line>();
   readonly turns: Expiries;
-  private readonly byShape = new Map<string, Map<string, Line>>();
+  private readonly byShape = new Map<string, ChurnMap<Line>>();
 
   constructor(
     readonly gateway: StoreGateway,
@@ -28,7 +29,7 @@ export class Lines {
     if (line) return line;
     line = new Line(this, keys, id, shape);
     this.all.push(line);
-    if (shape !== undefined && !byId) this.byShape.set(shape, (byId = new Map()));
+    if (shape !== undefined && !byId) this.byShape.set(shape, (byId = new ChurnMap()));
     byId?.set(id, line);
     return line;
   }

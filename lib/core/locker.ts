@@ -1,3 +1,4 @@
+import { isObservable } from 'rxjs';
 import { LockBusyError, LockUnavailableError, printable } from '../contract/index.js';
 import type { LockStore } from '../contract/index.js';
 import type { Obstacle } from './acquisition.js';
@@ -19,6 +20,13 @@ import { StoreGateway } from './store-gateway.js';
 import { Waiter, type Call } from './waiter.js';
 
 const MODULE_NAMES = [...DEFAULT_NAMES, 'prefix', 'storeTimeout', 'shutdownGrace'] as const;
+const LAZY_RESULT =
+  'returned an Observable that would run unlocked. For @WithLock, declare the return type as ' +
+  "Observable<T> (not async, and imported without 'type'); otherwise await lastValueFrom() inside.";
+
+/** `in` comes first because some proxies throw when an unknown property is read. */
+const isLazy = (result: unknown): boolean =>
+  typeof result === 'object' && result !== null && 'lift' in result && isObservable(result);
 
 /** One application's locks on one store. The service and the decorators are fronts for it. */
 export class Locker {
@@ -42,12 +50,12 @@ export class Locker {
     this.shutdown = new Shutdown(this.lines, this.events, shutdownGrace);
   }
 
-  plan(options: CleanOptions, label: string, holderLabel = label): Plan {
-    const plan = makePlan(options, this.defaults, label, holderLabel);
+  plan(options: CleanOptions, label: string, name = label): Plan {
+    const plan = makePlan(options, this.defaults, label, name);
     for (const feature of plan.features) {
       const why = this.store.unsupported?.[feature];
       if (why === undefined) continue;
-      const reason = `${holderLabel} needs ${feature}, which ${this.store.name} cannot give: ${why}`;
+      const reason = `${name} needs ${feature}, which ${this.store.name} cannot give: ${why}`;
       this.log.warnOnce(reason);
       throw new LockUnavailableError('', reason);
     }
@@ -78,6 +86,7 @@ export class Locker {
     } finally {
       await lock.end();
     }
+    if (isLazy(result)) throw new TypeError(`${plan.name} ${LAZY_RESULT}`);
     if (lock.loss) throw Object.assign(lock.loss, { result });
     return result;
   }

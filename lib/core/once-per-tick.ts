@@ -22,7 +22,7 @@ export function runOncePerTick<T>(
   key: string,
   plan: Plan,
   findTick: () => Promise<Tick>,
-  work: () => Promise<T>,
+  work: () => T | PromiseLike<T>,
 ): Promise<T | undefined> {
   const run = async (): Promise<T | undefined> => {
     // An instance that is going must not mark a tick that it may be unable to run.

@@ -16,6 +16,8 @@ export interface Plan {
   readonly shape: string | undefined;
   /** For events. */
   readonly label: string;
+  /** For messages. */
+  readonly name: string;
   /** For tickets. */
   readonly about: string;
 }
@@ -24,7 +26,7 @@ export function makePlan(
   options: CleanOptions,
   defaults: CleanOptions,
   label: string,
-  holderLabel: string,
+  name: string,
 ): Plan {
   const { holdAtLeast = 0, permits = 1, shared, fair } = options;
   const ttl = options.ttl ?? defaults.ttl ?? 30_000;
@@ -45,6 +47,7 @@ export function makePlan(
     features,
     shape: shared || fair || holdAtLeast || wait === 0 ? undefined : `${ttl}/${permits}`,
     label,
-    about: describeSelf(holderLabel),
+    name,
+    about: describeSelf(name),
   };
 }

@@ -1,6 +1,7 @@
 import { randomBytes } from 'node:crypto';
 import {
   StoreRefusedError,
+  type Answer,
   type Granted,
   type LockStore,
   type StoreConnection,
@@ -8,12 +9,13 @@ import {
   type Waiting,
 } from '../contract/index.js';
 import type { AlarmClock } from './alarm-clock.js';
+import { ChurnMap } from './churn-map.js';
 import { Expiries, type Expiring } from './expiries.js';
 import type { LockLog } from './lock-log.js';
 import type { Plan } from './plan.js';
 
 /** Called once, and never synchronously. An `Error` means that the outcome is unknown. */
-export type Reply<T> = (answer: T | Error) => void;
+export type Reply<T> = (answer: T | Error, sentAt: number) => void;
 
 /** Whoever looks after a ticket now: its claim, then its lease. */
 export interface TicketKeeper {
@@ -38,15 +40,17 @@ function randomId(): string {
 }
 
 class Request<T> implements Expiring {
-  readonly expiresAt: number;
+  private readonly sentAt = performance.now();
   over = false;
   nextToExpire: Expiring | undefined;
 
   constructor(
     private readonly gateway: StoreGateway,
     private readonly reply: Reply<T>,
-  ) {
-    this.expiresAt = performance.now() + gateway.timeout;
+  ) {}
+
+  get expiresAt(): number {
+    return this.sentAt + this.gateway.timeout;
   }
 
   expire(): void {
@@ -56,7 +60,7 @@ class Request<T> implements Expiring {
   settle(answer: T | Error): void {
     if (this.over) return;
     this.over = true;
-    this.gateway.deliver(this.reply, answer);
+    this.gateway.deliver(this.reply, answer, this.sentAt);
   }
 }
 
@@ -64,7 +68,7 @@ class Request<T> implements Expiring {
 export class StoreGateway {
   readonly connection: StoreConnection;
   /** By owner, every ticket that is still wanted. */
-  readonly keepers = new Map<string, TicketKeeper>();
+  readonly keepers = new ChurnMap<TicketKeeper>();
   private readonly instanceId = randomId();
   private readonly timeouts: Expiries;
   private unanswered = 0;
@@ -106,10 +110,10 @@ export class StoreGateway {
     const keepFor = keepUntil && Math.max(Math.ceil(keepUntil - performance.now()), 0);
     this.request(
       () => this.connection.release(ticket, keepFor),
-      (answer) => {
-        reply?.(answer);
+      (answer, sentAt) => {
+        reply?.(answer, sentAt);
         if (!(answer instanceof Error) || answer instanceof StoreRefusedError) return;
-        const failingSince = since || performance.now();
+        const failingSince = since || sentAt;
         if (performance.now() - failingSince > ticket.ttl) return;
         this.clock.after(retryDelay(failures, ticket.ttl), () =>
           this.release(ticket, keepUntil, undefined, failures + 1, failingSince),
@@ -119,11 +123,11 @@ export class StoreGateway {
   }
 
   /** `claimed` is the ticket that the request may leave in the store, however late it lands. */
-  request<T>(send: () => Promise<T>, reply: Reply<T>, claimed?: Ticket): void {
+  request<T>(send: () => Answer<T>, reply: Reply<T>, claimed?: Ticket): void {
     const request = new Request(this, reply);
     const settle = (answer: T | Error): void => {
       // The ticket's release may have overtaken this claim.
-      if (claimed && !this.keepers.has(claimed.owner)) this.release(claimed);
+      if (claimed && !this.keepers.get(claimed.owner)) this.release(claimed);
       request.settle(answer);
     };
     const fail = (error: unknown): void =>
@@ -138,11 +142,11 @@ export class StoreGateway {
     }
   }
 
-  deliver<T>(reply: Reply<T>, answer: T | Error): void {
+  deliver<T>(reply: Reply<T>, answer: T | Error, sentAt: number): void {
     if (!(answer instanceof Error)) this.log.storeAnswered();
     else if (answer instanceof StoreRefusedError) this.log.warnOnce(answer.message);
     else if (!this.closed) this.log.storeFailed(answer);
-    reply(answer);
+    reply(answer, sentAt);
     if (--this.unanswered === 0) this.onIdle?.();
   }
 
@@ -155,13 +159,13 @@ export class StoreGateway {
       });
     }
     this.closed = true;
-    this.keepers.clear();
     await this.connection.close();
   }
 
   private nudge(owner?: string): void {
+    if (this.closed) return;
     if (owner !== undefined) return this.keepers.get(owner)?.nudge();
-    for (const keeper of Array.from(this.keepers.values())) keeper.nudge();
+    for (const keeper of this.keepers.values()) keeper.nudge();
   }
 }
 

@@ -1,4 +1,4 @@
-import { isObservable, Observable } from 'rxjs';
+import { Observable } from 'rxjs';
 import { LockKeyError } from '../contract/index.js';
 import { checkKey } from '../core/keys.js';
 import type { LockHandle } from '../core/lock-handle.js';
@@ -18,7 +18,7 @@ export class LockInterceptor {
 
   interceptPromise(method: LockedMethod, instance: object, args: unknown[]): Promise<unknown> {
     const keys = this.keysOf(method, instance, args);
-    return this.locker.run(keys, this.planOf(method), () => callForPromise(method, instance, args));
+    return this.locker.run(keys, this.planOf(method), () => method.body.apply(instance, args));
   }
 
   interceptTick(
@@ -29,7 +29,7 @@ export class LockInterceptor {
   ): Promise<unknown> {
     const key = checkKey(this.keysOf(method, instance, args));
     return runOncePerTick(this.locker, key, this.planOf(method), findTick, () =>
-      callForPromise(method, instance, args),
+      method.body.apply(instance, args),
     );
   }
 
@@ -90,16 +90,4 @@ export class LockInterceptor {
       );
     }
   }
-}
-
-/** An Observable that is found only now would be subscribed to after the release. */
-function callForPromise(method: LockedMethod, instance: object, args: unknown[]): Promise<unknown> {
-  return Promise.resolve(method.body.apply(instance, args)).then((result) => {
-    if (!isObservable(result)) return result;
-    throw new TypeError(
-      `${method.name} returned an Observable that would run unlocked. For @WithLock, declare the ` +
-        "return type as Observable<T> (not async, and imported without 'type'); otherwise await " +
-        'lastValueFrom() inside the method.',
-    );
-  });
 }

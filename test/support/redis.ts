@@ -154,4 +154,4 @@ const LETTERS = { claim: '[ct]', renew: 'n', release: 'r' };
 
 /** Whether a request on the wire runs the script with an operation on the key `lock:k`. */
 export const isOperation = (operation, request) =>
-  new RegExp(`\r\nlock:k\r\n\\$\\d+\r\nT?${LETTERS[operation]}S?\r\n`).test(request);
+  new RegExp(`\r\nlock:k\r\n\\$\\d+\r\n\\["T?${LETTERS[operation]}S?"`).test(request);

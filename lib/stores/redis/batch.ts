@@ -1,3 +1,5 @@
+import type { Answer } from '../../contract/index.js';
+import { BatchEntry } from './batch-entry.js';
 import { UNLIMITED } from './queue-script.js';
 import { toStoreError } from './redis-errors.js';
 import type { ScriptCall } from './redis-server.js';
@@ -18,13 +20,6 @@ export interface Operation<T> {
   read(answer: unknown, terms: Terms, token: number): T;
 }
 
-interface Entry {
-  readonly operation: Operation<unknown>;
-  readonly terms: Terms | undefined;
-  readonly resolve: (value: never) => void;
-  readonly reject: (error: Error) => void;
-}
-
 export interface BatchOwner {
   /** Keeps tokens growing even if a restart also sets the server's clock back. */
   greatestToken: number;
@@ -34,7 +29,7 @@ export interface BatchOwner {
 /** The operations of one script call. */
 export class Batch implements ScriptCall {
   needsReplicas = false;
-  readonly entries: Entry[] = [];
+  readonly entries: BatchEntry<unknown>[] = [];
   private program = '';
   private readonly keys: string[];
   private readonly values: string[] = [];
@@ -52,15 +47,15 @@ export class Batch implements ScriptCall {
     key: string | undefined,
     value: string,
     terms?: Terms,
-  ): Promise<T> {
+  ): Answer<T> {
     if (terms) this.setTerms(terms);
     if (operation.needsReplicas) this.needsReplicas = true;
     this.program += operation.letter;
     this.keys.push(key ?? this.keys[0]!);
     this.values.push(value);
-    return new Promise((resolve, reject) =>
-      this.entries.push({ operation, terms, resolve, reject }),
-    );
+    const entry = new BatchEntry(operation, terms);
+    this.entries.push(entry as BatchEntry<unknown>);
+    return entry;
   }
 
   addPruning(): void {
@@ -78,18 +73,19 @@ export class Batch implements ScriptCall {
     const token = reply[0] as number;
     this.owner.batchEnded();
     if (this.needsReplicas) this.owner.greatestToken = Math.max(this.owner.greatestToken, token);
-    this.entries.forEach(({ operation, terms, resolve, reject }, index) => {
+    this.entries.forEach((entry, index) => {
+      const { operation, terms } = entry;
       const answer = reply[index + 1];
-      if (typeof answer === 'string') reject(toStoreError(answer));
-      else if (unconfirmed && operation.needsReplicas && answer === 1) reject(unconfirmed);
-      else resolve(operation.read(answer, terms!, token) as never);
+      if (typeof answer === 'string') entry.settle(toStoreError(answer));
+      else if (unconfirmed && operation.needsReplicas && answer === 1) entry.settle(unconfirmed);
+      else entry.settle(operation.read(answer, terms!, token));
     });
   }
 
   failed(error: Error): void {
     this.owner.batchEnded();
     const storeError = toStoreError(error);
-    for (const { reject } of this.entries) reject(storeError);
+    for (const entry of this.entries) entry.settle(storeError);
   }
 
   private setTerms(terms: Terms): void {

@@ -1,3 +1,4 @@
+import type { Answer } from '../../contract/index.js';
 import { Batch, type BatchOwner, type Operation, type Terms } from './batch.js';
 import type { Topology } from './topology.js';
 
@@ -24,7 +25,7 @@ export class Batcher implements BatchOwner {
     key: string | undefined,
     value: string,
     terms?: Terms,
-  ): Promise<T> {
+  ): Answer<T> {
     const batch = this.batchFor(slot);
     const answer = batch.add(operation, key, value, terms);
     if (batch.entries.length === BATCH_SIZE) this.send(slot, batch);

@@ -1,9 +1,11 @@
+import { UPKEEP_SCRIPT } from './upkeep-script.js';
+
 /** The limit that stands for "shared" in Redis. */
 export const UNLIMITED = 9_999_999;
 
 /**
- * The part of the batch script for keys with several tickets. It runs inside that script and uses
- * its names. Every step costs O(log n), however many hold or wait.
+ * The part of the batch script for all but a lone holder. It runs inside that script and
+ * uses its names. Every step costs O(log n), however many hold or wait.
  */
 export const QUEUE_SCRIPT = String.raw`
 -- A ticket is a JSON field of the records hash. Its place is in the sorted set, where all scores
@@ -12,10 +14,27 @@ export const QUEUE_SCRIPT = String.raw`
 --   h, expiresAt, limit, owner    admitted, in order of expiry
 --   l, limit, owner               the same tickets, in order of limit
 -- An admitted ticket holds once its own claim has set the lock key, which it remembers as value.
-local SHARED_VALUE, TICKET_FIELD = '\0shared:', '\0ticket:'
-local LONGEST_WAITING_LEASE, FOREIGN_POLL, MOST_SHOWN = 6000, 20, 1000
+local TICKET_FIELD = '\0ticket:'
+local LONGEST_WAITING_LEASE, FOREIGN_POLL = 6000, 20
 -- Work on other tickets is rationed, so that no call holds Redis for long.
 local stepsLeft, arrivals = 64, 0
+
+local queueKey, match = KEYS[2], string.match
+
+local function useToken()
+  tokenText = tokenText or format('%.0f', token)
+  return tokenText
+end
+
+local function readRecord(record)
+  local expiresAt, acquiredAt, fence, most, owner, about = match(record, '^(%d+) (%d+) (%d+) (%d+) (%S+) (.*)')
+  return { expiresAt = tonumber(expiresAt), acquiredAt = tonumber(acquiredAt), token = fence,
+    owner = owner, about = about, limit = tonumber(most), value = (most == '1' and '' or SHARED_VALUE) .. owner }
+end
+
+local function extend(key, duration)
+  if call('PTTL', key) < duration then call('PEXPIRE', key, duration) end
+end
 
 local function range(list, count)
   return call('ZRANGEBYLEX', queueKey, '[' .. list, '(' .. list .. '~', 'LIMIT', 0, count)
@@ -50,12 +69,12 @@ local function dismiss(member, key)
   call('ZREM', queueKey, member, limitMember(member))
   call('HDEL', recordsKey, TICKET_FIELD .. ownerOf(member))
   if key and isAdmitted(member) and sub(member, 55, 61) ~= '0000001' and not first(sub(member, 1, 41)) then
-    if isSharedValue(redis.pcall('GET', key)) then call('DEL', key) end
+    if isSharedValue(try('GET', key)) then call('DEL', key) end
   end
 end
 
 local function nudge(owner)
-  redis.pcall('PUBLISH', match(recordsKey, '^%Z*') .. '\0wake:' .. sub(owner, 1, 12), owner)
+  try('PUBLISH', match(recordsKey, '^%Z*') .. '\0wake:' .. sub(owner, 1, 12), owner)
 end
 
 -- Drops dead tickets and admits whoever the rule lets in. Returns the admitted member that expires
@@ -106,7 +125,7 @@ end
 
 -- Only the lock key can tell whether a client of another library holds it.
 local function enter(id, key, ticket, mayQueue)
-  local value = redis.pcall('GET', key)
+  local value = try('GET', key)
   if value and value ~= ticket.owner and not (limit > 1 and isSharedValue(value)) then
     if mayQueue and type(value) == 'string' then
       admit(id, ticket)
@@ -144,21 +163,22 @@ local function claim(key, owner, mayQueue)
 end
 
 local function holds(key, ticket)
-  return ticket and ticket.value and ticket.expiresAt > now and redis.pcall('GET', key) == ticket.value
+  return ticket and ticket.value and ticket.expiresAt > now and try('GET', key) == ticket.value
 end
 
 local function renew(key, owner, fence)
   local ticket = load(owner)
   if not holds(key, ticket) then return 0 end
   extend(key, ttl)
+  useToken()
   ticket.expiresAt, ticket.token = math.max(ticket.expiresAt, now + ttl), fence or ticket.token
   admit(redis.sha1hex(key), ticket)
   return 1
 end
 
 local function release(key, owner, keepFor)
-  local id, ticket = redis.sha1hex(key), load(owner)
-  if ticket and sub(ticket.member, 1, 40) ~= id then return 0 end
+  local id, ticket = open(key), load(owner)
+  if ticket and sub(ticket.member, 1, 40) ~= id then ticket = nil end
   local held = holds(key, ticket)
   if held and keepFor then
     if ticket.limit == 1 then call('PEXPIRE', key, keepFor) else extend(key, keepFor) end
@@ -166,7 +186,7 @@ local function release(key, owner, keepFor)
     admit(id, ticket)
     return 1
   end
-  if held and ticket.limit == 1 or not held and redis.pcall('GET', key) == owner then
+  if held and ticket.limit == 1 or not held and try('GET', key) == owner then
     held = call('DEL', key)
   end
   if ticket then dismiss(ticket.member, key) end
@@ -174,52 +194,13 @@ local function release(key, owner, keepFor)
   return held and 1 or ticket and ticket.value and -1 or 0
 end
 
--- Replies with the number of waiters, then owner, about, acquiredAt, expiresAt and token for each.
-local function inspect(key)
-  local id, record, tickets = redis.sha1hex(key), records[key], {}
-  if record == QUEUED then
-    close(id, key)
-    for index, member in ipairs(range(id .. 'h', MOST_SHOWN)) do tickets[index] = load(ownerOf(member)) or {} end
-  elseif record then
-    tickets[1] = readRecord(record)
-    if tickets[1].expiresAt <= now then records[key] = false end
-  end
-  local found = { record == QUEUED and size(id .. 'w') or 0 }
-  for _, ticket in ipairs(tickets) do
-    if ticket.value and ticket.expiresAt > now then
-      found[#found + 1] = { ticket.owner, ticket.about, ticket.acquiredAt, ticket.expiresAt, ticket.token }
-    end
-  end
-  local foreignOwner = not found[2] and call('GET', key)
-  if foreignOwner and not (records[key] and isSharedValue(foreignOwner)) then
-    local left = call('PTTL', key)
-    found[2] = { foreignOwner, '', 0, left >= 0 and now + left or 0, 0 }
-  end
-  return found
-end
+${UPKEEP_SCRIPT}
 
--- Samples the hash for what crashed processes left behind, as Redis itself expires keys.
-local function prune()
-  for _ = 1, 8 do
-    local sample, dead = call('HRANDFIELD', recordsKey, 24, 'WITHVALUES'), 0
-    for index = 1, #sample, 2 do
-      local key, record = sample[index], sample[index + 1]
-      if records[key] ~= nil then
-      elseif sub(key, 1, #TICKET_FIELD) == TICKET_FIELD then
-        local ticket = cjson.decode(record)
-        if ticket.expiresAt <= now and not isAdmitted(ticket.member) and load(ticket.owner) then
-          dismiss(ticket.member)
-          dead = dead + 1
-        end
-      elseif record == QUEUED then
-        if not settle(redis.sha1hex(key)) then dead = dead + call('HDEL', recordsKey, key) end
-      elseif (tonumber(match(record, '^(%d+) ')) or now) < now then
-        dead = dead + call('HDEL', recordsKey, key)
-      end
-    end
-    if dead < 6 then return end
-  end
-end
-
-return { claim = claim, renew = renew, release = release, inspect = inspect, prune = prune, nudge = nudge }
+return {
+  c = function(key, owner) return claim(key, owner, true) end,
+  t = claim, n = renew, r = release, i = inspect, l = list, S = prune,
+  f = function(key, owner) return renew(key, owner, text) end,
+  k = function(key, owner) return release(key, owner, ttl) end,
+  x = function(key, owner) nudge(owner); return math.abs(release(key, owner)) end,
+}
 `;

@@ -1,4 +1,5 @@
 import type {
+  Answer,
   Granted,
   KeyRecord,
   StoreConnection,
@@ -50,20 +51,20 @@ export class RedisConnection implements StoreConnection {
     );
   }
 
-  claim(ticket: Ticket, queue: boolean): Promise<Granted | Waiting> {
+  claim(ticket: Ticket, queue: boolean): Answer<Granted | Waiting> {
     return this.run(queue ? this.claimAndQueue : this.claimOnce, ticket.key, ticket.owner, ticket);
   }
 
-  renew(ticket: Ticket): Promise<number | false> {
+  renew(ticket: Ticket): Answer<number | false> {
     return this.run(operations.RENEW, ticket.key, ticket.owner, ticket);
   }
 
   /** Renews, and makes later grants exceed a token that was agreed on with other servers. */
-  adoptToken({ key, owner, ttl }: Ticket, fencingToken: number): Promise<number | false> {
+  adoptToken({ key, owner, ttl }: Ticket, fencingToken: number): Answer<number | false> {
     return this.run(operations.SET_TOKEN, key, owner, terms(String(fencingToken), ttl));
   }
 
-  release({ key, owner }: Ticket, keepFor: number): Promise<boolean> {
+  release({ key, owner }: Ticket, keepFor: number): Answer<boolean> {
     return keepFor > 0
       ? this.run(operations.KEEP, key, owner, terms('', keepFor))
       : this.run(operations.RELEASE, key, owner);
@@ -105,7 +106,7 @@ export class RedisConnection implements StoreConnection {
     }
   }
 
-  forceRelease(key: string, owner: string): Promise<boolean> {
+  async forceRelease(key: string, owner: string): Promise<boolean> {
     return this.run(operations.FORCE_RELEASE, key, owner);
   }
 
@@ -122,7 +123,7 @@ export class RedisConnection implements StoreConnection {
     this.topology.close();
   }
 
-  private run<T>(operation: Operation<T>, key: string, value: string, given?: Terms): Promise<T> {
+  private run<T>(operation: Operation<T>, key: string, value: string, given?: Terms): Answer<T> {
     const redisKey = this.toRedisKey(key);
     return this.batcher.add(this.topology.slotOf(redisKey), operation, redisKey, value, given);
   }

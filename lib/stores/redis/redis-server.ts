@@ -87,7 +87,10 @@ export class RedisServer implements LinkListener {
   private send(client: Redis, call: ScriptCall, withSource = !this.scriptSent): void {
     const command = new Command(withSource ? 'eval' : 'evalsha', [], AS_TEXT);
     // Not given to the constructor, whose flattening costs more than the rest of the command.
-    command.args = [withSource ? BATCH_SCRIPT : SCRIPT_SHA, ...call.arguments(this.facts.restartedAt)];
+    command.args = [
+      withSource ? BATCH_SCRIPT : SCRIPT_SHA,
+      ...call.arguments(this.facts.restartedAt),
+    ];
     this.scriptSent = true;
     const reply = client.sendCommand(command) as Promise<unknown[]>;
     const confirmation = call.needsReplicas ? this.confirm(client) : undefined;

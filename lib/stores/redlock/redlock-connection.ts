@@ -149,7 +149,7 @@ export class RedlockConnection implements StoreConnection {
     if (round.undone) return;
     round.undone = true;
     this.voters.servers.forEach((server, index) => {
-      if (answers[index]?.held !== false) server.release(round.ticket, 0).catch(() => {});
+      if (answers[index]?.held !== false) server.release(round.ticket, 0);
     });
   }
 

@@ -1,4 +1,4 @@
-import { StoreRefusedError } from '../../contract/index.js';
+import { StoreRefusedError, type Answer } from '../../contract/index.js';
 import type { RedisConnection } from '../redis/redis-connection.js';
 
 /** Once a majority has answered, a server that has owed an answer this long is not waited for. */
@@ -30,7 +30,7 @@ export class Voters {
 
   /** Resolves once a majority has answered and the rest cannot matter or are silent. */
   ask<T>(
-    send: (server: RedisConnection) => Promise<T>,
+    send: (server: RedisConnection) => Answer<T>,
     isSettled: (answers: Answers<T>) => boolean,
   ): Promise<Answers<T>> {
     const { servers, owesSince } = this;
@@ -78,7 +78,7 @@ export class Voters {
   }
 
   /** Whether a majority said yes. Rejects if that depends on servers that did not answer. */
-  async decide(send: (server: RedisConnection) => Promise<number | boolean>): Promise<boolean> {
+  async decide(send: (server: RedisConnection) => Answer<number | boolean>): Promise<boolean> {
     const carried = (answers: Answers<unknown>): boolean =>
       count(answers, Boolean) >= this.majority;
     const isSettled = (answers: Answers<unknown>): boolean =>
