@@ -39,7 +39,7 @@ export async function compete(contestants, { measure = measureCalls, load }, { r
       // Each round starts with another contestant.
       const index = (turn + Math.max(round, 0)) % contestants.length;
       const { server, options } = contestants[index];
-      const warmUp = round < 0 && { load: { ...load, duration } };
+      const warmUp = round < 0 && { load: { ...load, duration: 2 * duration } };
       const sample = await measure(
         contestants[index],
         server,

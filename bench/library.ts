@@ -52,6 +52,7 @@ export async function openLibrary(via, { url, nodes, options, severalKeys }) {
   return {
     decorator: (keys, work) => (severalKeys ? shop.runOnSeveral(keys, work) : shop.run(keys, work)),
     service: (keys, work) => locks.withLock(keys, work, options),
+    acquire: (key) => locks.acquire(key),
     reentry: (key, work) => shop.run(key, () => shop.reenter(key, work)),
     observable: (key, work) => lastValueFrom(shop.watch(key, work)),
     requestScope: async (key, work) => (await app.resolve(PerRequest)).run(key, work),

@@ -6,6 +6,8 @@ import { figure, table } from './report.js';
 
 const SIZES = [1000, 10_000, 100_000];
 
+let runs = 0;
+
 async function timed(action) {
   const startedAt = performance.now();
   return [await action(), performance.now() - startedAt] as const;
@@ -39,6 +41,13 @@ async function holdAndList(contestant, count) {
   ];
 }
 
+async function acquireAndKeep(contestant, count) {
+  const [[{ heap }], taking] = await timed(() =>
+    contestant.ask('keep', { name: `kept${runs++}`, count }),
+  );
+  return [`${figure(taking)} ms to take, ${figure(heap)} bytes each`, '', ''];
+}
+
 async function queueUp(contestant, callers) {
   const { server, options } = contestant;
   const load = { callers, hotKeys: 1, work: 'none' };
@@ -49,35 +58,33 @@ async function queueUp(contestant, callers) {
 /** How time and memory grow with the number of held locks and of waiters. */
 export async function scaleTable() {
   const rows: unknown[][] = [];
-  for (const [title, run, options] of [
-    ['held locks', holdAndList, undefined],
-    ['waiters on one key', queueUp, { wait: Infinity }],
-    ['`fair` waiters on one key', queueUp, { wait: Infinity, fair: true }],
-  ] as const) {
-    await withContestants(
-      { contenders: [{ name: title, via: 'decorator' }], options },
-      async ([contestant]) => {
-        await contestant.server.call(
-          'config',
-          'set',
-          'slowlog-log-slower-than',
-          1000,
-          'slowlog-max-len',
-          100_000,
-        );
-        for (const size of [SIZES[0], ...SIZES]) {
-          await contestant.server.call('slowlog', 'reset');
-          const [cost, more, failed] = await run(contestant, size);
-          rows.push([
-            `${figure(size)} ${title}`,
-            [cost, more].filter(Boolean).join(', '),
-            failed,
-            await slowScripts(contestant.server),
-          ]);
-        }
-        rows.splice(-SIZES.length - 1, 1);
-      },
-    );
+  for (const [title, run, options, via = 'decorator'] of [
+    ['running `@WithLock` calls', holdAndList, undefined],
+    ['locks from `acquire()`', acquireAndKeep, undefined, 'acquire'],
+    ['waiters on one key', queueUp, { wait: '1h' }],
+    ['`fair` waiters on one key', queueUp, { wait: '1h', fair: true }],
+  ] as any[]) {
+    await withContestants({ contenders: [{ name: title, via }], options }, async ([contestant]) => {
+      await contestant.server.call(
+        'config',
+        'set',
+        'slowlog-log-slower-than',
+        1000,
+        'slowlog-max-len',
+        100_000,
+      );
+      for (const size of [SIZES[0], ...SIZES]) {
+        await contestant.server.call('slowlog', 'reset');
+        const [cost, more, failed] = await run(contestant, size);
+        rows.push([
+          `${figure(size)} ${title}`,
+          [cost, more].filter(Boolean).join(', '),
+          failed,
+          await slowScripts(contestant.server),
+        ]);
+      }
+      rows.splice(-SIZES.length - 1, 1);
+    });
   }
   return table(['Load', 'Cost', 'Failed or lost', 'Longest script, ms'], rows);
 }

@@ -129,7 +129,7 @@ export const STORES = (
 
 export const FEATURE_LOADS = Object.fromEntries([
   ...[1, 100, 10_000].flatMap((callers) => [
-    [`${callers}`, distinct(callers)],
+    [`${callers}, short`, distinct(callers)],
     [`${callers}, 1 KB`, distinct(callers, 1000)],
   ]),
   ...[100, 10_000].map((callers) => [`${callers}, one key`, hot(callers)]),

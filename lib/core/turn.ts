@@ -7,10 +7,12 @@ import type { Call } from './waiter.js';
 
 /** A lock is passed on locally only this soon after the grant, so other instances get theirs. */
 const TURN_LENGTH = 10;
+/** Time for the last holder of a turn to finish, whose release then confirms those before it. */
+const OVERTIME = 5;
 
 /** One grant from the store, which a few callers of a line may hold one after the other. */
 export class Turn implements Tenure, Expiring {
-  readonly expiresAt = performance.now() + TURN_LENGTH;
+  readonly expiresAt = performance.now() + TURN_LENGTH + OVERTIME;
   nextToExpire: Expiring | undefined;
   private holder: LockHandle | undefined;
   private seated = 0;
@@ -83,7 +85,7 @@ export class Turn implements Tenure, Expiring {
   private mayPassOn(): boolean {
     // The ticket names its holder, so it passes only to the same method.
     if (this.line?.waiters.first?.call.plan.about !== this.ticketAt(0).about) return false;
-    return this.seated < TOKENS_PER_GRANT && performance.now() < this.expiresAt;
+    return this.seated < TOKENS_PER_GRANT && performance.now() < this.expiresAt - OVERTIME;
   }
 
   private withUnconfirmed(last: Verdict): Verdict {

@@ -12,6 +12,8 @@ import { LOCK_NAMES, readOptions, type CleanOptions } from '../contract/read-opt
 /** The options of `lead`. The module's `maxHold` does not apply to a leader. */
 export type LeadOptions = Pick<LockCallOptions, 'ttl' | 'maxHold' | 'label'>;
 
+type LockMethod = 'withLock' | 'acquire' | 'tryAcquire';
+
 const CALL_NAMES = [...LOCK_NAMES, 'signal', 'label'] as const;
 
 /** Locks for code that a decorator does not fit, and the operator's view of them. */
@@ -21,14 +23,14 @@ export class DistributedLockService {
   /** @internal */
   readonly locker: Locker;
   private readonly inspector: Inspector;
-  private readonly defaultPlan: Plan;
+  /** For calls with no options, which would each build and keep the same one. */
+  private readonly plainPlans: Partial<Record<LockMethod, Plan>> = {};
 
   /** @internal */
   constructor(locker: Locker) {
     this.locker = locker;
     this.events$ = locker.events.stream;
     this.inspector = new Inspector(locker.gateway);
-    this.defaultPlan = locker.plan({}, 'withLock');
   }
 
   /**
@@ -43,10 +45,12 @@ export class DistributedLockService {
   ): Promise<T> {
     try {
       checkWork(work, 'withLock');
-      const clean =
-        options === undefined ? undefined : readOptions(options, CALL_NAMES, 'withLock');
-      const plan = clean ? this.locker.plan(clean, clean.label ?? 'withLock') : this.defaultPlan;
-      return this.locker.run(keys, plan, work, clean?.signal) as Promise<T>;
+      return this.locker.run(
+        keys,
+        this.planFor('withLock', options),
+        work,
+        options?.signal,
+      ) as Promise<T>;
     } catch (error) {
       return Promise.reject(error);
     }
@@ -57,7 +61,7 @@ export class DistributedLockService {
    * re-enters. Rejects with `LockBusyError`, `LockUnavailableError` or `LockKeyError`.
    */
   async acquire(keys: LockKeys, options?: Omit<LockCallOptions, 'reentrant'>): Promise<Lock> {
-    return (await this.take(keys, options, {}, 'acquire'))!;
+    return (await this.locker.acquire(keys, this.planFor('acquire', options), options?.signal))!;
   }
 
   /** As `acquire`, but resolves `null` if the lock is taken, and `wait` defaults to 0. */
@@ -65,7 +69,10 @@ export class DistributedLockService {
     keys: LockKeys,
     options?: Omit<LockCallOptions, 'reentrant'>,
   ): Promise<Lock | null> {
-    return (await this.take(keys, options, { wait: 0, onBusy: 'skip' }, 'tryAcquire')) ?? null;
+    return (
+      (await this.locker.acquire(keys, this.planFor('tryAcquire', options), options?.signal)) ??
+      null
+    );
   }
 
   /**
@@ -112,14 +119,12 @@ export class DistributedLockService {
     return this.inspector.ping();
   }
 
-  private take(
-    keys: LockKeys,
-    options: object | undefined,
-    base: CleanOptions,
-    method: string,
-  ): Promise<Lock | undefined> {
-    const clean = { ...base, ...readOptions(options, CALL_NAMES, method), reentrant: false };
-    return this.locker.acquire(keys, this.locker.plan(clean, clean.label ?? method), clean.signal);
+  private planFor(method: LockMethod, options: object | undefined): Plan {
+    if (options === undefined) return (this.plainPlans[method] ??= this.planFor(method, {}));
+    const clean = readOptions(options, CALL_NAMES, method);
+    if (method !== 'withLock') clean.reentrant = false;
+    const base: CleanOptions = method === 'tryAcquire' ? { wait: 0, onBusy: 'skip' } : {};
+    return this.locker.plan({ ...base, ...clean }, clean.label ?? method);
   }
 }
 
