@@ -28,7 +28,9 @@ async function holdAndList(contestant, count) {
   );
   const locks = createLockService({ redis: server.url });
   const [, listing] = await timed(async () => {
-    for await (const lock of locks.list()) void lock;
+    let listed = 0;
+    for await (const _ of locks.list()) listed++;
+    if (listed !== count) throw new Error(`list gave ${listed} of ${count} locks`);
   });
   await locks.close();
   // Past the default ttl, so that a lock which the watchdog missed would be lost.

@@ -50,7 +50,7 @@ async function callRepeatedly({ name, callers, hotKeys, keyLength = 0, work, dur
 }
 
 const heapUsed = () => (gc!(), process.memoryUsage().heapUsed);
-let held;
+let held: any;
 
 const STEPS = {
   callRepeatedly,

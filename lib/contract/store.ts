@@ -129,3 +129,11 @@ export interface LockStore {
 export class StoreRefusedError extends Error {
   override readonly name = 'StoreRefusedError';
 }
+
+/**
+ * A store rejects with this when it is well but cannot touch one ticket for now, as while a
+ * transaction guards it. The core asks again, and logs no outage.
+ */
+export class TicketBusyError extends Error {
+  override readonly name = 'TicketBusyError';
+}

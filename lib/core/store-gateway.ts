@@ -1,6 +1,7 @@
 import { randomBytes } from 'node:crypto';
 import {
   StoreRefusedError,
+  TicketBusyError,
   type Answer,
   type Granted,
   type LockStore,
@@ -143,7 +144,7 @@ export class StoreGateway {
   }
 
   deliver<T>(reply: Reply<T>, answer: T | Error, sentAt: number): void {
-    if (!(answer instanceof Error)) this.log.storeAnswered();
+    if (!(answer instanceof Error) || answer instanceof TicketBusyError) this.log.storeAnswered();
     else if (answer instanceof StoreRefusedError) this.log.warnOnce(answer.message);
     else if (!this.closed) this.log.storeFailed(answer);
     reply(answer, sentAt);

@@ -224,7 +224,7 @@ describe('nesting', () => {
     test('the lock stays until a child that outlives its parent ends', async () => {
       const { shop, locks } = locked({ reentrant: true });
       const finish = deferred();
-      let child;
+      let child: any;
       await shop.run(1, () => {
         child = shop.run(1, () => finish.promise.then(() => currentLock().held));
       });
@@ -238,7 +238,7 @@ describe('nesting', () => {
       const { shop } = locked({ reentrant: true });
       const released = deferred();
       const token = () => currentLock().fencingToken;
-      let late;
+      let late: any;
       const first = await shop.run(1, () => {
         late = released.promise.then(() => shop.run(1, token));
         return token();

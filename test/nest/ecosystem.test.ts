@@ -174,7 +174,8 @@ describe('outside HTTP, a caller can tell busy from unavailable', () => {
     const app = await NestFactory.createMicroservice(root, tcp);
     await app.listen();
     const client = ClientProxyFactory.create(tcp);
-    onTestFinished(async () => void (await Promise.all([client.close(), app.close()])));
+    onTestFinished(() => app.close());
+    onTestFinished(() => client.close());
     return { app, ask: (id) => firstValueFrom(client.send('claim', id)).catch((error) => error) };
   };
 

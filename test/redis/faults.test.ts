@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { describe, expect, onTestFinished, test, vi } from 'vitest';
 import { LockLostError, LockUnavailableError } from '../../lib/index.js';
-import { aborted, openService } from '../support/app.js';
+import { openService } from '../support/app.js';
 import { logged, loggedLike } from '../support/log.js';
 import { until } from '../support/processes.js';
 import { startProxy } from '../support/proxy.js';
@@ -93,7 +93,9 @@ test('a reply to a renewal that comes after the release is no loss and starts no
   proxy.heal();
   await released;
   let renewals = 0;
-  proxy.onRequest = (request) => void (isOperation('renew', request) && renewals++);
+  proxy.onRequest = (request) => {
+    if (isOperation('renew', request)) renewals++;
+  };
   await sleep(1500);
   expect([renewals, lock.signal.aborted, logged]).toEqual([0, false, []]);
 });

@@ -65,7 +65,8 @@ export function startSchedule(seed, tally) {
         performance.now() - askedAt <= options.wait + STORE_TIMEOUT + 2,
         'a wait past its bound',
       );
-    let stay, settled;
+    let stay;
+    let settled = false;
     async function work(lock) {
       checkBound();
       check(!settled && !controller.signal.aborted, 'work ran after it was given up on');

@@ -2,7 +2,7 @@
 export function unreliable(store, random, faultRate) {
   const delay = () => (random.chance(faultRate) ? random.pick([40, 150, 700]) : random.below(4));
   const send = (deliver) => {
-    if (!random.chance(faultRate)) setTimeout(deliver, delay());
+    if (!random.chance(faultRate)) setTimeout(() => deliver(), delay());
   };
   const remote =
     (call) =>

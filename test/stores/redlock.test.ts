@@ -13,7 +13,7 @@ const addresses = (targets) => targets.map(({ port }) => `127.0.0.1:${port}`);
 
 async function startProxies() {
   const proxies = await Promise.all(servers.map(({ port }) => startProxy(port)));
-  onTestFinished(async () => void (await Promise.all(proxies.map((proxy) => proxy.close()))));
+  for (const proxy of proxies) onTestFinished(() => proxy.close());
   return proxies;
 }
 

@@ -1,6 +1,7 @@
 import { expect, onTestFinished, test } from 'vitest';
 import { LockLostError } from '../../lib/index.js';
 import { startInstance } from './instances.js';
+import { loggedLike } from './log.js';
 import { until } from './processes.js';
 import { sameStripe, sqlBench } from './sql.js';
 
@@ -81,6 +82,7 @@ export function guardCases(target) {
       { value: { held: true } },
     ]);
     await expect(app().forceRelease('key')).rejects.toThrow(/guarded transaction/);
+    expect(loggedLike(/is unavailable/)).toEqual([]);
     await guarding.query('COMMIT');
     await lock.release();
   });

@@ -1,3 +1,4 @@
+import { TicketBusyError } from '../../contract/index.js';
 import type {
   Granted,
   KeyRecord,
@@ -141,7 +142,7 @@ export class SqlConnection implements StoreConnection {
     const lane = this.laneOf(key);
     if (await lane.change(change)) return true;
     const state = await lane.state(change.owner);
-    if (state === 'alive') throw new Error("a guarded transaction has the lock's row");
+    if (state === 'alive') throw new TicketBusyError("a guarded transaction has the lock's row");
     if (state === 'expired') await lane.expire(change.owner);
     return false;
   }
