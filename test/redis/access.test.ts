@@ -63,7 +63,7 @@ describe('an ACL user', () => {
   test.for([
     ['TIME', ['~lock:*', '+@all', '-time'], /need the TIME command/],
     ['EVAL', ['~lock:*', '+@all', '-eval'], /does not allow this user.*eval/],
-    ['the keys', ['~other:*', '+@all'], /does not allow this user.*keys/],
+    ['the keys', ['~other:*', '+@all'], /NOPERM.*to access .*key/],
   ] as const)('without %s fails at once and names it', async ([, rules, cause]) => {
     const locks = openService({ redis: await urlFor(...rules), wait: Infinity });
     await expect(locks.acquire('k')).rejects.toThrow(cause);
