@@ -1,5 +1,5 @@
 // npm run bench -- [redis] [stores] [features] [scale] [--only workload] [--against peer]
-//   [--rounds 5] [--chart file.svg]
+//   [--rounds 3] [--chart file.svg]
 import 'reflect-metadata';
 import { writeFileSync } from 'node:fs';
 import { arch, availableParallelism } from 'node:os';
@@ -14,7 +14,7 @@ const { values, positionals } = parseArgs({
   options: {
     only: { type: 'string', default: '' },
     against: { type: 'string', default: '' },
-    rounds: { type: 'string', default: '5' },
+    rounds: { type: 'string', default: '3' },
     chart: { type: 'string' },
   },
 });

@@ -25,7 +25,7 @@ const hot = (callers, work = 'turn', hotKeys = 1) => ({ callers, work, hotKeys }
 const HOLDING = {
   measure: measureHolding,
   options: { ttl: 3000 },
-  load: { count: 12_000, spread: 2400, window: 5000 },
+  load: { count: 12_000, spread: 2400, window: 3000 },
 };
 
 /** `goals` has, for each measure that is shown, how many times better than the best peer it aims to be. */

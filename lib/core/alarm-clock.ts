@@ -12,8 +12,8 @@ export interface Alarm {
 /** Every deadline of one application, in a heap. The one timer moves only for an earlier one. */
 export class AlarmClock {
   private readonly heap: Alarm[] = [];
-  // A timer made inside a caller's async context would keep that context and ring in it.
-  private readonly outsideCallers = AsyncLocalStorage.snapshot();
+  /** Runs what belongs to no caller. A timer, for one, would keep a caller's context and ring in it. */
+  readonly outsideCallers = AsyncLocalStorage.snapshot();
   private timer?: NodeJS.Timeout;
   private timerAt = Infinity;
   private keepers = 0;

@@ -1,7 +1,8 @@
 import { StoreRefusedError, type Granted, type Ticket, type Waiting } from '../contract/index.js';
 import type { Alarm } from './alarm-clock.js';
 import { deadlineOf } from './lease.js';
-import { retryDelay, type StoreGateway, type TicketKeeper } from './store-gateway.js';
+import { retryDelay } from './retries.js';
+import type { StoreGateway, TicketKeeper } from './store-gateway.js';
 
 export interface ClaimListener {
   granted(claim: Claim, grant: Granted, sentAt: number): void;

@@ -1,6 +1,7 @@
 import type { Granted, Ticket } from '../contract/index.js';
 import type { Alarm } from './alarm-clock.js';
-import { retryDelay, type StoreGateway, type TicketKeeper } from './store-gateway.js';
+import { retryDelay } from './retries.js';
+import type { StoreGateway, TicketKeeper } from './store-gateway.js';
 
 /** Why a lock is no longer held. */
 export interface Loss {

@@ -18,6 +18,8 @@ export class Line implements Link<Line> {
   private turns = 0;
   /** Why the front of the line is not moving: a turn of its own, or what the store last said. */
   private obstacle: Obstacle | string | undefined;
+  /** Set while `obstacle` may be out of date. Those whose time runs out await the store's answer. */
+  private overdue: Waiter[] | undefined;
 
   constructor(
     readonly lines: Lines,
@@ -43,15 +45,16 @@ export class Line implements Link<Line> {
   }
 
   timedOut(waiter: Waiter): void {
-    const obstacle = this.obstacle!;
-    if (typeof obstacle !== 'string') return this.leave(waiter, obstacle);
-    const answer = { held: false, retryIn: 0, blocker: obstacle } as const;
-    this.leave(waiter, { key: this.keys[0]!, answer });
+    if (this.overdue && this.acquisitions.size > 0) this.overdue.push(waiter);
+    else this.leave(waiter, this.obstacleNow());
   }
 
   obstructed(obstacle: Obstacle | string): void {
     const isFirstAnswer = this.obstacle === undefined;
     this.obstacle = obstacle;
+    const overdue = this.overdue?.splice(0);
+    if (typeof obstacle !== 'string') this.overdue = undefined;
+    if (overdue) for (const waiter of overdue) this.leave(waiter, this.obstacleNow());
     if (!isFirstAnswer || this.waiters.size === 0) return;
     for (const waiter of this.waiters.toArray()) waiter.startTimeout();
   }
@@ -79,6 +82,12 @@ export class Line implements Link<Line> {
     this.balance();
   }
 
+  private obstacleNow(): Obstacle {
+    const obstacle = this.obstacle!;
+    if (typeof obstacle !== 'string') return obstacle;
+    return { key: this.keys[0]!, answer: { held: false, retryIn: 0, blocker: obstacle } };
+  }
+
   private balance(): void {
     const { waiters, acquisitions } = this;
     while (acquisitions.size > waiters.size) {
@@ -88,6 +97,7 @@ export class Line implements Link<Line> {
     }
     const plan = waiters.first?.call.plan;
     while (plan && acquisitions.size < Math.min(waiters.size, plan.limit - this.turns)) {
+      if (acquisitions.size === 0 && this.obstacle !== undefined) this.overdue ??= [];
       acquisitions.push(new Acquisition(this, plan));
     }
     if (!plan && this.turns === 0) this.lines.remove(this);

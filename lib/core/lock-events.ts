@@ -1,4 +1,5 @@
 import { Observable, Subject, type Observer, type Operator, type Subscription } from 'rxjs';
+import type { AlarmClock } from './alarm-clock.js';
 import type { LockHandle } from './lock-handle.js';
 import type { LockLog } from './lock-log.js';
 import type { Call } from './waiter.js';
@@ -77,7 +78,10 @@ export class LockEvents {
   private readonly subject = new Subject<LockEvent>();
   readonly stream: Observable<LockEvent>;
 
-  constructor(log: LockLog) {
+  constructor(
+    log: LockLog,
+    private readonly clock: AlarmClock,
+  ) {
     this.stream = new ShieldedObservable(this.subject.asObservable(), (error) =>
       log.warnOnce(`A subscriber of events$ threw ${String(error)}`),
     );
@@ -93,7 +97,10 @@ export class LockEvents {
     if (!this.subject.observed) return;
     const holdMs = performance.now() - heldSince;
     const type = loss ? 'lost' : 'released';
-    this.subject.next({ type, key: keys[0]!, keys, label: plan.label, holdMs });
+    // The store's answer may have come in another caller's context.
+    this.clock.outsideCallers(() =>
+      this.subject.next({ type, key: keys[0]!, keys, label: plan.label, holdMs }),
+    );
   }
 
   complete(): void {

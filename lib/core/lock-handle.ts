@@ -138,7 +138,8 @@ export class LockHandle implements Lock, Link<LockHandle> {
     if (this.loss) return;
     this.loss = new LockLostError(loss.key, loss.reason, loss.cause);
     this.nested?.forEach((handle) => handle.lose(loss));
-    this.controller?.abort(this.loss);
+    // The news may have come in a batch that another caller began, and so in that one's context.
+    this.holders.clock.outsideCallers(() => this.controller?.abort(this.loss));
     this.holders.remove(this);
   }
 

@@ -44,7 +44,7 @@ export class Locker {
     const { prefix = 'lock:', storeTimeout = 2000, shutdownGrace = 10_000 } = this.defaults;
     const clock = new AlarmClock();
     this.log = new LockLog(sink, clock, store.name);
-    this.events = new LockEvents(this.log);
+    this.events = new LockEvents(this.log, clock);
     this.gateway = new StoreGateway(store, prefix, storeTimeout, clock, this.log);
     this.lines = new Lines(this.gateway, new Holders(clock, this.events, this.log));
     this.shutdown = new Shutdown(this.lines, this.events, shutdownGrace);
@@ -132,7 +132,8 @@ export class Locker {
     // Other callers' work may have blocked the event loop since the grant.
     if (outcome.held && !call.signal?.aborted) {
       if (!isReentry) this.announce(call, outcome);
-      return outcome;
+      // A subscriber may have aborted it just now, before the work could listen.
+      if (!call.signal?.aborted) return outcome;
     }
     outcome.tenure.waiveHoldAtLeast?.();
     void outcome.end();

@@ -4,6 +4,7 @@ import type { Holders } from './holders.js';
 import type { Loss, Verdict } from './lease.js';
 import { callerHolding } from './lock-context.js';
 import { askAll, LockHandle, type Tenure } from './lock-handle.js';
+import { onAbort } from './on-abort.js';
 import type { Call } from './waiter.js';
 
 /** For each lock and key, the end of the last re-entrant call that has queued under it. */
@@ -102,13 +103,13 @@ export class Reentry implements Tenure {
     return new Promise((resolve) => {
       const settle = (obstacle?: Obstacle): void => {
         clock.clear(alarm);
-        signal?.removeEventListener('abort', giveUp);
+        stopListening?.();
         resolve(obstacle);
       };
       const answer = { held: false, retryIn: 0, blocker: this.outers[0]!.plan.about } as const;
       const giveUp = (): void => settle({ key: keys[this.owners.findIndex(Boolean)]!, answer });
       const alarm = clock.after(plan.wait, giveUp);
-      signal?.addEventListener('abort', giveUp);
+      const stopListening = signal && onAbort(signal, giveUp);
       void Promise.all(earlier).then(() => settle());
     });
   }

@@ -14,6 +14,7 @@ import { ChurnMap } from './churn-map.js';
 import { Expiries, type Expiring } from './expiries.js';
 import type { LockLog } from './lock-log.js';
 import type { Plan } from './plan.js';
+import { OwedReleases } from './retries.js';
 
 /** Called once, and never synchronously. An `Error` means that the outcome is unknown. */
 export type Reply<T> = (answer: T | Error, sentAt: number) => void;
@@ -21,11 +22,6 @@ export type Reply<T> = (answer: T | Error, sentAt: number) => void;
 /** Whoever looks after a ticket now: its claim, then its lease. */
 export interface TicketKeeper {
   nudge(): void;
-}
-
-/** How long to leave a failing store alone. A store that reconnects cuts it short with a nudge. */
-export function retryDelay(failures: number, ttl: number): number {
-  return Math.min(10 * 2 ** failures, 500, ttl / 10);
 }
 
 let randomPool = '';
@@ -72,6 +68,7 @@ export class StoreGateway {
   readonly keepers = new ChurnMap<TicketKeeper>();
   private readonly instanceId = randomId();
   private readonly timeouts: Expiries;
+  private readonly owedReleases: OwedReleases;
   private unanswered = 0;
   private onIdle?: () => void;
   private closed = false;
@@ -84,6 +81,7 @@ export class StoreGateway {
     private readonly log: LockLog,
   ) {
     this.timeouts = new Expiries(clock);
+    this.owedReleases = new OwedReleases(clock);
     this.connection = store.open({
       prefix,
       timeout,
@@ -107,20 +105,21 @@ export class StoreGateway {
   }
 
   /** Replies after the first attempt, and goes on trying until the ticket must have expired. */
-  release(ticket: Ticket, keepUntil = 0, reply?: Reply<boolean>, failures = 0, since = 0): void {
-    const keepFor = keepUntil && Math.max(Math.ceil(keepUntil - performance.now()), 0);
-    this.request(
-      () => this.connection.release(ticket, keepFor),
-      (answer, sentAt) => {
-        reply?.(answer, sentAt);
-        if (!(answer instanceof Error) || answer instanceof StoreRefusedError) return;
-        const failingSince = since || sentAt;
-        if (performance.now() - failingSince > ticket.ttl) return;
-        this.clock.after(retryDelay(failures, ticket.ttl), () =>
-          this.release(ticket, keepUntil, undefined, failures + 1, failingSince),
-        );
-      },
-    );
+  release(ticket: Ticket, keepUntil = 0, reply?: Reply<boolean>): void {
+    const attempt = (): Answer<boolean> =>
+      this.connection.release(
+        ticket,
+        keepUntil && Math.max(Math.ceil(keepUntil - performance.now()), 0),
+      );
+    this.request(attempt, (answer, sentAt) => {
+      reply?.(answer, sentAt);
+      if (isFinal(answer)) return;
+      this.owedReleases.add({
+        ticket,
+        giveUpAt: performance.now() + ticket.ttl,
+        send: (done) => this.request(attempt, (again) => done(isFinal(again))),
+      });
+    });
   }
 
   /** `claimed` is the ticket that the request may leave in the store, however late it lands. */
@@ -169,6 +168,9 @@ export class StoreGateway {
     for (const keeper of this.keepers.values()) keeper.nudge();
   }
 }
+
+const isFinal = (answer: unknown): boolean =>
+  !(answer instanceof Error) || answer instanceof StoreRefusedError;
 
 // Under Jest, errors made by Node itself are not instances of the test's `Error`.
 const messageOf = (error: unknown): string => String((error as Error | null)?.message ?? error);

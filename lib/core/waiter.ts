@@ -3,6 +3,7 @@ import type { Alarm } from './alarm-clock.js';
 import type { Link } from './chain.js';
 import type { Line } from './line.js';
 import type { LockHandle } from './lock-handle.js';
+import { onAbort } from './on-abort.js';
 import type { Plan } from './plan.js';
 
 /** One call for a lock. */
@@ -19,6 +20,7 @@ export interface Call {
 export class Waiter implements Link<Waiter> {
   previous: Waiter | undefined;
   next: Waiter | undefined;
+  private readonly stopListening: (() => void) | undefined;
   private timeout: Alarm | undefined;
 
   constructor(
@@ -27,7 +29,11 @@ export class Waiter implements Link<Waiter> {
     private readonly resolve: (outcome: LockHandle | Obstacle) => void,
   ) {
     line.gateway.clock.keepAlive(1);
-    call.signal?.addEventListener('abort', this);
+    this.stopListening =
+      call.signal &&
+      onAbort(call.signal, () =>
+        line.leave(this, { key: call.keys[0]!, answer: new Error('aborted') }),
+      );
   }
 
   /** However short its wait, a caller is not refused before something is known to be in its way. */
@@ -37,15 +43,11 @@ export class Waiter implements Link<Waiter> {
     else this.timeout = this.line.gateway.clock.after(left, () => this.line.timedOut(this));
   }
 
-  handleEvent(): void {
-    this.line.leave(this, { key: this.call.keys[0]!, answer: new Error('aborted') });
-  }
-
   settle(outcome: LockHandle | Obstacle): void {
     const { clock } = this.line.gateway;
     clock.keepAlive(-1);
     clock.clear(this.timeout);
-    this.call.signal?.removeEventListener('abort', this);
+    this.stopListening?.();
     this.resolve(outcome);
   }
 }

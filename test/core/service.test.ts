@@ -1,5 +1,5 @@
 import { getEventListeners } from 'node:events';
-import { setImmediate as nextTurn } from 'node:timers/promises';
+import { setImmediate as nextTurn, setTimeout as sleep } from 'node:timers/promises';
 import { map } from 'rxjs';
 import { describe, expect, test, vi } from 'vitest';
 import { LockLostError, LockUnavailableError, MemoryLockStore } from '../../lib/index.js';
@@ -59,6 +59,55 @@ test('a signal gives up waiting with its reason, and keeps no listener', async (
   await holder.release();
   await locks.withLock('k', () => {});
   expect(work).not.toHaveBeenCalled();
+});
+
+test('waiters that share a signal share one listener', async () => {
+  const locks = openService();
+  await locks.acquire('k');
+  const controller = new AbortController();
+  const { signal } = controller;
+  const waits = Array.from({ length: 20 }, () => locks.acquire('k', { signal }).catch(String));
+  expect(getEventListeners(signal, 'abort')).toHaveLength(1);
+  controller.abort('enough');
+  expect(new Set(await Promise.all(waits))).toEqual(new Set(['enough']));
+  expect(getEventListeners(signal, 'abort')).toEqual([]);
+});
+
+describe('when the store stops answering', () => {
+  function flaky(options) {
+    const memory = new MemoryLockStore();
+    const state = { failure: undefined as any, releases: 0 };
+    function open(context) {
+      const connection = memory.open(context);
+      return {
+        ...connection,
+        claim: (ticket, queue) => state.failure?.() ?? connection.claim(ticket, queue),
+        release: (ticket) => (state.releases++, state.failure?.() ?? connection.release(ticket, 0)),
+      };
+    }
+    return { state, locks: openService({ store: { name: 'Flaky', open }, ...options }) };
+  }
+
+  test('a waiter does not blame a holder who has left', async () => {
+    const { state, locks } = flaky({ storeTimeout: 200 });
+    const holder = await locks.acquire('k', { label: 'first' });
+    const waiter = locks.tryAcquire('k', { wait: 50 }).catch((error) => error);
+    state.failure = () => new Promise(() => {});
+    await holder.release();
+    expect(await waiter).toBeInstanceOf(LockUnavailableError);
+  });
+
+  test('one release is retried for all, and all follow when it gets through', async () => {
+    const { state, locks } = flaky({ ttl: '1h' });
+    const lock = await locks.acquire(Array.from({ length: 500 }, (_, index) => `k${index}`));
+    state.failure = () => Promise.reject(new Error('down'));
+    await lock.release();
+    await until('it has tried again', () => state.releases > 502);
+    await sleep(100);
+    expect(state.releases).toBeLessThan(1000);
+    state.failure = undefined;
+    await locks.acquire(lock.keys, { wait: '20s' });
+  });
 });
 
 test('swapped arguments are an error that says so', async () => {
@@ -162,6 +211,17 @@ describe('lead', () => {
     expect(logged[0]).toBe('error: Leading "poller" failed: Error: no feed');
     expect(starts[1]! - starts[0]!).toBeGreaterThanOrEqual(1000);
     expect(starts[2]! - starts[1]!).toBeGreaterThanOrEqual(2000);
+  });
+
+  test('resigning from the acquired event frees the lock', async () => {
+    const locks = openService();
+    const resigned = deferred();
+    locks.events$.subscribe(() => leadership.resign().then(resigned.resolve));
+    const work = vi.fn(untilAborted);
+    const leadership = locks.lead('poller', work);
+    await until('it is free', async () => (await locks.tryAcquire('poller')) !== null);
+    await resigned.promise;
+    expect(work).not.toHaveBeenCalled();
   });
 
   test('the work itself may resign', async () => {

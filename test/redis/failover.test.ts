@@ -1,3 +1,4 @@
+import { setImmediate as nextTurn } from 'node:timers/promises';
 import { describe, expect, test } from 'vitest';
 import { RedisLockStore } from '../../lib/index.js';
 import { openService } from '../support/app.js';
@@ -54,6 +55,11 @@ describe.for([
 test('locks go on by themselves after the only replica has died', async () => {
   const { replica, locks } = await replicated();
   await replica.stop();
+  // Each of these batches would block the connection with a WAIT of its own.
+  for (let call = 0; call < 100; call++) {
+    locks.tryAcquire(`other:${call}`).catch(() => {});
+    await nextTurn();
+  }
   expect(await locks.withLock('k', () => 'ran', { wait: '20s' })).toBe('ran');
 });
 

@@ -1,7 +1,8 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { describe, expect, onTestFinished, test, vi } from 'vitest';
+import { runningLock } from '../../lib/core/lock-context.js';
 import { LockLostError, LockUnavailableError } from '../../lib/index.js';
-import { openService } from '../support/app.js';
+import { deferred, openService } from '../support/app.js';
 import { logged, loggedLike } from '../support/log.js';
 import { until } from '../support/processes.js';
 import { startProxy } from '../support/proxy.js';
@@ -224,4 +225,21 @@ test('what killed holders and waiters left is pruned', async () => {
   await queued(near, 'read');
   proxy.cut(true);
   await until('nothing is left', async () => (await storedFor(redis)).length === 0);
+});
+
+test("subscribers and abort listeners do not run in the context of a batch's first caller", async () => {
+  const { redis, near } = await setUp();
+  const other = await near.acquire('other');
+  const seen: unknown[] = [];
+  const look = () => seen.push(runningLock()?.keys);
+  other.signal.addEventListener('abort', look);
+  near.events$.subscribe(({ type }) => type === 'lost' && look());
+  await redis.call('del', 'lock:other');
+  const entered = deferred();
+  const released = entered.promise.then(() => other.release()).catch(() => {});
+  await near.withLock('k', async () => {
+    entered.resolve();
+    await near.withLock('inner', () => released);
+  });
+  expect(seen).toEqual([undefined, undefined]);
 });

@@ -4,6 +4,7 @@ import { StoreRefusedError, type StoreContext } from '../../contract/index.js';
 import { BATCH_SCRIPT } from './batch-script.js';
 import { isForbidden, unlessForbidden } from './redis-errors.js';
 import { RedisLink, type LinkListener } from './redis-link.js';
+import { ReplicaWaits, type Shortfall } from './replica-waits.js';
 import { ServerFacts } from './server-facts.js';
 
 const SCRIPT_SHA = createHash('sha1').update(BATCH_SCRIPT).digest('hex');
@@ -34,6 +35,7 @@ export interface ServerListener {
 export class RedisServer implements LinkListener {
   private readonly link: RedisLink;
   private readonly facts = new ServerFacts();
+  private waits!: ReplicaWaits;
   private scriptSent = false;
   private restartToRecord = false;
   private waitForbidden = false;
@@ -62,6 +64,7 @@ export class RedisServer implements LinkListener {
 
   async greet(client: Redis): Promise<void> {
     this.scriptSent = this.infoForbidden = false;
+    this.waits = new ReplicaWaits((needed) => this.waitFor(client, needed));
     if (this.facts.noteServer(await this.info(client, 'server'))) this.restartToRecord = true;
     this.facts.noteReplication(await this.info(client, 'replication'));
   }
@@ -93,7 +96,8 @@ export class RedisServer implements LinkListener {
     ];
     this.scriptSent = true;
     const reply = client.sendCommand(command) as Promise<unknown[]>;
-    const confirmation = call.needsReplicas ? this.confirm(client) : undefined;
+    const needed = this.settings.replicas ?? (this.waitForbidden ? 0 : this.facts.replicas);
+    const confirmation = call.needsReplicas && needed > 0 && this.waits.confirm(needed);
     reply.then(
       (answers) => {
         this.link.heard();
@@ -108,10 +112,8 @@ export class RedisServer implements LinkListener {
     );
   }
 
-  private confirm(client: Redis): Promise<Error | undefined> | undefined {
+  private waitFor(client: Redis, needed: number): Promise<Shortfall> {
     const { context, replicas: demanded } = this.settings;
-    const needed = demanded ?? (this.waitForbidden ? 0 : this.facts.replicas);
-    if (needed === 0) return undefined;
     return client.wait(needed, Math.ceil(context.timeout / 4)).then(
       (count) =>
         count < needed
