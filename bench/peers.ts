@@ -110,7 +110,8 @@ export const PEERS = {
     });
     return around(async (key) => {
       const lock = redisson.getLock(key);
-      await lock.lock(options?.ttl ? true : TTL);
+      // A waiter that misses a wake-up sleeps out the lease, so a short one is in its favour.
+      await lock.lock(options?.ttl ? true : 250);
       return () => lock.unlock();
     });
   },
