@@ -1,3 +1,4 @@
+import { setPriority } from 'node:os';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { createLockService } from '../lib/testing.js';
 import { withContestants } from './contest.js';
@@ -21,11 +22,19 @@ async function slowScripts(server) {
   return times.length > 0 ? `${figure(percentile(times, 1))} (${times.length} above 1)` : 'under 1';
 }
 
+/** The heap is read once the last request's time-out has let go of it. */
+async function take(contestant, step, count) {
+  const heap = async () => (await sleep(2200), (await contestant.ask('heap'))[0].used);
+  const before = await heap();
+  const [, taking] = await timed(() =>
+    contestant.ask(step, { name: `r${runs++}`, count, spread: 0 }),
+  );
+  return `${figure(taking)} ms to take, ${figure(((await heap()) - before) / count)} bytes each`;
+}
+
 async function holdAndList(contestant, count) {
   const { server } = contestant;
-  const [[{ heap }], taking] = await timed(() =>
-    contestant.ask('hold', { name: `held${count}`, count, spread: 0 }),
-  );
+  const cost = await take(contestant, 'hold', count);
   const locks = createLockService({ redis: server.url });
   const [, listing] = await timed(async () => {
     let listed = 0;
@@ -36,19 +45,10 @@ async function holdAndList(contestant, count) {
   // Past the default ttl, so that a lock which the watchdog missed would be lost.
   if (count === SIZES.at(-1)) await sleep(35_000);
   const [{ failed }] = await contestant.ask('letGo');
-  return [
-    `${figure(taking)} ms to take, ${figure(heap)} bytes each`,
-    `${figure(listing)} ms to list`,
-    failed,
-  ];
+  return [cost, `${figure(listing)} ms to list`, failed];
 }
 
-async function acquireAndKeep(contestant, count) {
-  const [[{ heap }], taking] = await timed(() =>
-    contestant.ask('keep', { name: `kept${runs++}`, count }),
-  );
-  return [`${figure(taking)} ms to take, ${figure(heap)} bytes each`, '', ''];
-}
+const acquireAndKeep = async (contestant, count) => [await take(contestant, 'keep', count), '', ''];
 
 async function queueUp(contestant, callers) {
   const { server, options } = contestant;
@@ -67,6 +67,8 @@ export async function scaleTable() {
     ['`fair` waiters on one key', queueUp, { wait: '1h', fair: true }],
   ] as any[]) {
     await withContestants({ contenders: [{ name: title, via }], options }, async ([contestant]) => {
+      // The slow log counts wall time, so Redis should not have to wait for a core.
+      if (process.getuid?.() === 0) setPriority(contestant.server.process.pid, -20);
       await contestant.server.call(
         'config',
         'set',

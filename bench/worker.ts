@@ -71,11 +71,10 @@ const STEPS = {
   },
   /** Takes locks with no running call around them, and leaves them to the end of the process. */
   async keep({ name, count }) {
-    const before = heapUsed();
     await Promise.all(Array.from({ length: count }, (_, index) => withLock(`${name}:${index}`)));
-    await sleep(100);
-    return { heap: (heapUsed() - before) / count };
+    return {};
   },
+  heap: () => ({ used: heapUsed() }),
   cpu: () => ({ used: Object.values(process.cpuUsage()).reduce((sum, part) => sum + part) / 1000 }),
   async letGo() {
     held.finish();
