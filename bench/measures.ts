@@ -1,5 +1,5 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import { sharedNow } from '../test/support/instances.js';
+import { sharedNow } from '../test/support/clock.js';
 
 export const MEASURES = {
   throughput: { title: 'calls/s', higherIsBetter: true },

@@ -8,7 +8,12 @@ const ATTEMPTS = 1000;
 const TTL = 30_000;
 
 const connect = (url, enableAutoPipelining): any => new Redis(url, { enableAutoPipelining });
-const serversOf = (url) => (url.startsWith('redlock://') ? url.slice(10).split(',') : [url]);
+
+function openRedlock(Redlock, url, pipelined) {
+  const servers = url.startsWith('redlock://') ? url.slice(10).split(',') : [url];
+  const clients = servers.map((server) => connect(server, pipelined));
+  return new Redlock(clients, { retryCount: ATTEMPTS, retryDelay: RETRY, retryJitter: 0 });
+}
 
 /** `take` resolves with the function that releases. */
 const around = (take) => async (keys, work) => {
@@ -50,12 +55,7 @@ export const PEERS = {
 
   async 'redlock 5'({ url, options, renewEvery }, pipelined) {
     const { default: Redlock } = await import('redlock');
-    const clients = serversOf(url).map((server) => connect(server, pipelined));
-    const redlock = new Redlock(clients, {
-      retryCount: ATTEMPTS,
-      retryDelay: RETRY,
-      retryJitter: 0,
-    });
+    const redlock = openRedlock(Redlock, url, pipelined);
     const watchdog = renewEvery ? { automaticExtensionThreshold: options.ttl - renewEvery } : {};
     if (options?.ttl) return (key, work) => redlock.using([key], options.ttl, watchdog, work);
     return around(async (keys) => {
@@ -66,12 +66,7 @@ export const PEERS = {
 
   async 'redlock 4'({ url }, pipelined) {
     const { default: Redlock } = await import('redlock4');
-    const clients = serversOf(url).map((server) => connect(server, pipelined));
-    const redlock = new Redlock(clients, {
-      retryCount: ATTEMPTS,
-      retryDelay: RETRY,
-      retryJitter: 0,
-    });
+    const redlock = openRedlock(Redlock, url, pipelined);
     return around(async (keys) => {
       const lock = await redlock.lock(keys, TTL);
       return () => lock.unlock();

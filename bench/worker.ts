@@ -1,6 +1,7 @@
 // One process of one contender. It runs each load that it is sent and answers with what it saw.
 import 'reflect-metadata';
 import { setImmediate as nextTurn, setTimeout as sleep } from 'node:timers/promises';
+import { sharedNow } from '../test/support/clock.js';
 import { PEERS } from './peers.js';
 
 const { contender, setting } = JSON.parse(process.argv[2]!);
@@ -9,9 +10,7 @@ const withLock = contender.via
   : await PEERS[contender.peer](setting, contender.pipelined);
 
 /** Added to `performance.now()`, gives the monotonic clock that all processes share. */
-const EPOCH = Math.max(
-  ...Array.from({ length: 1000 }, () => Number(process.hrtime.bigint()) / 1e6 - performance.now()),
-);
+const EPOCH = Math.max(...Array.from({ length: 1000 }, () => sharedNow() - performance.now()));
 const now = () => performance.now() + EPOCH;
 
 const WORK = { none: async () => {}, turn: () => nextTurn(), timer: () => sleep(1) };

@@ -1,5 +1,5 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import { sharedNow } from '../support/instances.js';
+import { sharedNow } from '../support/clock.js';
 import { until } from '../support/processes.js';
 import { startProxy } from '../support/proxy.js';
 import { seeded } from '../support/random.js';

@@ -1,5 +1,6 @@
 import { fork } from 'node:child_process';
-import { bundle, sharedNow } from '../support/instances.js';
+import { sharedNow } from '../support/clock.js';
+import { bundle } from '../support/instances.js';
 import { kill, own, until } from '../support/processes.js';
 
 /** How long a process that wakes may take to work through its timers. */

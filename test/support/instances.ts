@@ -5,9 +5,6 @@ import { kill, own, until } from './processes.js';
 /** A file of test/fixtures as a program that Node runs. */
 export const bundle = (fixture) => bundleFile(`test/fixtures/${fixture}.ts`);
 
-/** The monotonic clock, which all processes on a machine share. */
-export const sharedNow = () => Number(process.hrtime.bigint()) / 1e6;
-
 /** Runs a fixture as a process. It gets `config` as its argument and reports `{ type, at, … }`. */
 export async function startInstance(config, fixture = 'holder', execArgv: string[] = []) {
   const child = own(fork(bundle(fixture), [JSON.stringify(config)], { execArgv }));

@@ -1,7 +1,8 @@
 import { expect, onTestFinished, test } from 'vitest';
 import { storeFromUrl } from '../../lib/url.js';
 import { openService } from './app.js';
-import { sharedNow, startInstance } from './instances.js';
+import { sharedNow } from './clock.js';
+import { startInstance } from './instances.js';
 import { until } from './processes.js';
 
 /**

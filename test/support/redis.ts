@@ -13,7 +13,7 @@ export async function startRedis(args: string[] = [], config?: string) {
   const configFile = join(directory, 'redis.conf');
   writeFileSync(configFile, config ?? '');
   const common = ['--port', `${port}`, '--bind', '127.0.0.1', '--dir', directory];
-  const plain = ['--save', '', '--repl-diskless-sync-delay', '0', '--enable-debug-command', 'yes'];
+  const plain = ['--save', '', '--repl-diskless-sync-delay', '0'];
   const server = {
     port,
     directory,
