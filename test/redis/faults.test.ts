@@ -37,6 +37,16 @@ test('work that lasts four times the ttl keeps its lock', async () => {
   await far.withLock('k', () => expect(near.acquire('k', { wait: 4000 })).rejects.toThrow('busy'));
 });
 
+test('twenty free keys are claimed in one request', async () => {
+  const { proxy, far } = await setUp({ ttl: '1h' });
+  const requests: string[] = [];
+  proxy.onRequest = (request) => {
+    if (request.includes('lock:item:')) requests.push(request);
+  };
+  await far.acquire(Array.from({ length: 20 }, (_, index) => `item:${index}`));
+  expect(requests.map((request) => request.match(/lock:item:/g)!.length)).toEqual([20]);
+});
+
 test('a 300 ms cut that is aimed at a renewal does not lose the lock', async () => {
   const { proxy, far, near, onNext } = await setUp({ ttl: 2000 });
   await far.withLock('k', async () => {

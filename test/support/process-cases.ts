@@ -46,6 +46,16 @@ export function processCases({ url, behindProxy, ttl = 1000, slack = 1500 }) {
     },
   );
 
+  test('holdAtLeast outlives a killed holder', async () => {
+    const { holder, locks } = await begin();
+    const holdAtLeast = ttl + slack + 500;
+    const askedAt = sharedNow();
+    holder.send({ hold: 'key', options: { holdAtLeast } });
+    await holder.report('entered');
+    await holder.kill();
+    expect((await locks.withLock('key', sharedNow)) - askedAt).toBeGreaterThan(holdAtLeast);
+  });
+
   test('a killed leader is succeeded within one ttl', async () => {
     const { holder, locks } = await begin();
     holder.send({ lead: 'poller' });
