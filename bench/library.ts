@@ -16,17 +16,17 @@ export async function openLibrary(via, { url, nodes, options, severalKeys }) {
   @Injectable()
   class Shop {
     @WithLock('<key>', options)
-    async run(key, work) {
+    run(key, work) {
       return work(key);
     }
 
     @WithLock(['<keys.0>', '<keys.1>'], options)
-    async runOnSeveral(keys, work) {
+    runOnSeveral(keys, work) {
       return work(keys);
     }
 
     @WithLock('<key>', { reentrant: true })
-    async reenter(key, work) {
+    reenter(key, work) {
       return work(key);
     }
 

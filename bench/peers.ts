@@ -116,7 +116,7 @@ export const PEERS = {
     const { boot } = await import('./library.js');
     class Shop {
       @MurLock(TTL, RETRY, 'key')
-      async run(key, work) {
+      run(key, work) {
         return work(key);
       }
     }

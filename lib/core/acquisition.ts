@@ -5,6 +5,9 @@ import { Lease, type Loss } from './lease.js';
 import type { Line } from './line.js';
 import type { Plan } from './plan.js';
 
+/** After a wait, rounds grow by this factor, which keeps the work linear if many keys are taken. */
+const GROWTH = 8;
+
 /** What keeps a caller out. */
 export interface Obstacle {
   readonly key: string;
@@ -12,17 +15,16 @@ export interface Obstacle {
 }
 
 /**
- * Takes all of a line's keys. It tries many at once, but waits only for the lowest one that it
- * lacks and holds none above that one meanwhile, so acquisitions cannot wait in a circle.
+ * Takes all of a line's keys, in rounds. A round queues for the lowest key that is lacking and only
+ * tries those above it. None above a missed one is kept, so acquisitions cannot wait in a circle.
  */
 export class Acquisition implements ClaimListener, Link<Acquisition> {
   previous: Acquisition | undefined;
   next: Acquisition | undefined;
   /** By key index. Between rounds it has no gaps. */
   private readonly leases: Lease[] = [];
-  private claims: Claim[] = [];
-  private unanswered = 0;
-  private firstMiss: { index: number; answer: Waiting | Error } | undefined;
+  private round!: [Claim, ...Claim[]];
+  private unansweredTries = 0;
 
   constructor(
     private readonly line: Line,
@@ -32,19 +34,28 @@ export class Acquisition implements ClaimListener, Link<Acquisition> {
   }
 
   cancel(): void {
-    for (const claim of this.claims) claim.cancel();
+    for (const claim of this.round) claim.cancel();
     this.releaseFrom(0);
   }
 
-  granted(claim: Claim, grant: Granted, sentAt: number): void {
-    this.leases[claim.keyIndex] = new Lease(this.line.gateway, this, claim.ticket, grant, sentAt);
-    if (--this.unanswered === 0) this.endRound();
+  granted(claim: Claim, grant: Granted, sentAt: number, now: number): void {
+    const { line, leases } = this;
+    leases[claim.keyIndex] = new Lease(line.gateway, this, claim.ticket, grant, sentAt);
+    if (!this.endsRound(claim) || this.backOff()) return;
+    if (leases.length < line.keys.length) this.startRound(this.round.length * GROWTH);
+    // A copy has no spare room, which matters when many locks are held.
+    else line.acquired(this, leases.slice(), now);
   }
 
-  missed({ active, keyIndex: index }: Claim, answer: Waiting | Error): void {
-    if (active) return this.line.obstructed({ key: this.line.keys[index]!, answer });
-    if (!this.firstMiss || index < this.firstMiss.index) this.firstMiss = { index, answer };
-    if (--this.unanswered === 0) this.endRound();
+  missed(claim: Claim): void {
+    if (this.endsRound(claim)) this.backOff();
+  }
+
+  /** Whoever has let go of this key has often let go of the next ones too. */
+  calledUp(claim: Claim): void {
+    if (this.round.length > 1) return;
+    claim.miss = undefined;
+    this.widenRound(GROWTH);
   }
 
   /** A key was lost before the others were won. */
@@ -53,31 +64,41 @@ export class Acquisition implements ClaimListener, Link<Acquisition> {
     this.stumble({ key: loss.key, answer: new Error(loss.reason) }, this.line.keys.length);
   }
 
-  /** A round of one key queues for it. A round of several only tries them. */
   private startRound(width: number): void {
-    const { gateway, keys } = this.line;
-    const from = this.leases.length;
-    const round = from === 0 && width >= keys.length ? keys : keys.slice(from, from + width);
-    const queues = round.length === 1 && this.plan.wait > 0;
-    this.firstMiss = undefined;
-    this.unanswered = round.length;
-    this.claims = round.map(
-      (key, at) => new Claim(gateway, this, gateway.newTicket(key, this.plan), from + at, queues),
-    );
+    this.unansweredTries = 0;
+    this.round = [this.claim(this.leases.length, this.plan.wait > 0)];
+    this.widenRound(width);
   }
 
-  private endRound(): void {
-    const { firstMiss: miss, leases, line } = this;
-    if (miss) {
-      this.releaseFrom(miss.index);
-      this.stumble({ key: line.keys[miss.index]!, answer: miss.answer }, 1);
-    } else if (leases.length < line.keys.length) {
-      // Growing by steps keeps the work linear when many of the keys are taken.
-      this.startRound(this.claims.length * 8);
-    } else {
-      // A copy has no spare room, which matters when many locks are held.
-      line.acquired(this, leases.slice());
+  private widenRound(width: number): void {
+    const from = this.round[0].keyIndex;
+    for (let index = from + 1; index < Math.min(from + width, this.line.keys.length); index++) {
+      this.round.push(this.claim(index, false));
+      this.unansweredTries++;
     }
+  }
+
+  private claim(index: number, queues: boolean): Claim {
+    const { gateway, keys } = this.line;
+    return new Claim(gateway, this, gateway.newTicket(keys[index]!, this.plan), index, queues);
+  }
+
+  private endsRound(answered: Claim): boolean {
+    const lowest = this.round[0];
+    if (answered !== lowest) this.unansweredTries--;
+    return this.unansweredTries === 0 && (!lowest.active || lowest.miss !== undefined);
+  }
+
+  /** Falls back to waiting for the lowest key that the round missed, if there is one. */
+  private backOff(): boolean {
+    const claim = this.round.find(({ miss }) => miss);
+    if (!claim) return false;
+    const obstacle = { key: this.line.keys[claim.keyIndex]!, answer: claim.miss! };
+    this.releaseFrom(claim.keyIndex);
+    this.round = [claim];
+    if (claim.active) this.line.obstructed(obstacle);
+    else this.stumble(obstacle, 1);
+    return true;
   }
 
   private stumble(obstacle: Obstacle, nextWidth: number): void {

@@ -3,7 +3,6 @@ import { LONGEST_DELAY } from '../contract/read-options.js';
 
 /** Something that wants to be called at a time on the monotonic clock. */
 export interface Alarm {
-  ringsAt: number;
   /** -1 while it is not set. */
   heapIndex: number;
   ring(): void;
@@ -12,6 +11,8 @@ export interface Alarm {
 /** Every deadline of one application, in a heap. The one timer moves only for an earlier one. */
 export class AlarmClock {
   private readonly heap: Alarm[] = [];
+  /** When each alarm of the heap rings. Side by side, they are compared without cache misses. */
+  private readonly times: number[] = [];
   /** Runs what belongs to no caller. A timer, for one, would keep a caller's context and ring in it. */
   readonly outsideCallers = AsyncLocalStorage.snapshot();
   private timer?: NodeJS.Timeout;
@@ -22,8 +23,8 @@ export class AlarmClock {
   set(alarm: Alarm, time: number): void {
     this.clear(alarm);
     if (time === Infinity || this.stopped) return;
-    alarm.ringsAt = time;
-    this.place(alarm, this.heap.push(alarm) - 1);
+    this.times.push(time);
+    this.place(alarm, time, this.heap.push(alarm) - 1);
     if (time < this.timerAt) this.startTimer(time);
   }
 
@@ -32,11 +33,12 @@ export class AlarmClock {
     const index = alarm.heapIndex;
     alarm.heapIndex = -1;
     const last = this.heap.pop()!;
-    if (last !== alarm) this.place(last, index);
+    const time = this.times.pop()!;
+    if (last !== alarm) this.place(last, time, index);
   }
 
   after(delay: number, ring: () => void): Alarm {
-    const alarm = { ringsAt: Infinity, heapIndex: -1, ring };
+    const alarm = { heapIndex: -1, ring };
     this.set(alarm, performance.now() + delay);
     return alarm;
   }
@@ -51,7 +53,7 @@ export class AlarmClock {
   stop(): void {
     this.stopped = true;
     clearTimeout(this.timer);
-    for (const alarm of this.heap.splice(0)) alarm.heapIndex = -1;
+    while (this.heap.length > 0) this.clear(this.heap.at(-1));
   }
 
   private startTimer(time: number): void {
@@ -64,27 +66,29 @@ export class AlarmClock {
 
   private ringDue(): void {
     const now = performance.now();
-    for (let alarm = this.heap[0]; alarm && alarm.ringsAt <= now; alarm = this.heap[0]) {
+    for (let alarm = this.heap[0]; alarm && this.times[0]! <= now; alarm = this.heap[0]) {
       this.clear(alarm);
       alarm.ring();
     }
     this.timerAt = Infinity;
-    if (this.heap[0]) this.startTimer(this.heap[0].ringsAt);
+    if (this.heap[0]) this.startTimer(this.times[0]!);
   }
 
   /** Sifts an alarm up or down from a vacant position. */
-  private place(alarm: Alarm, vacant: number): void {
-    const { heap } = this;
+  private place(alarm: Alarm, time: number, vacant: number): void {
+    const { heap, times } = this;
     for (;;) {
       let other = (vacant - 1) >> 1;
-      if (vacant === 0 || heap[other]!.ringsAt <= alarm.ringsAt) {
+      if (vacant === 0 || times[other]! <= time) {
         other = 2 * vacant + 1;
-        if (other + 1 < heap.length && heap[other + 1]!.ringsAt < heap[other]!.ringsAt) other++;
-        if (other >= heap.length || heap[other]!.ringsAt >= alarm.ringsAt) break;
+        if (other + 1 < times.length && times[other + 1]! < times[other]!) other++;
+        if (other >= times.length || times[other]! >= time) break;
       }
       (heap[vacant] = heap[other]!).heapIndex = vacant;
+      times[vacant] = times[other]!;
       vacant = other;
     }
     (heap[vacant] = alarm).heapIndex = vacant;
+    times[vacant] = time;
   }
 }

@@ -58,7 +58,7 @@ export class Election implements Leadership, Task {
       this.lock = undefined;
       const failed = await this.serveTerm();
       const lasted =
-        performance.now() - ((this.lock as LockHandle | undefined)?.heldSince ?? Infinity);
+        performance.now() - ((this.lock as LockHandle | undefined)?.announcedAt ?? Infinity);
       if (!failed || lasted > LONGEST_PAUSE) pause = SHORTEST_PAUSE;
       await this.rest(pause);
       pause = Math.min(pause * 2, LONGEST_PAUSE);

@@ -28,7 +28,7 @@ export class Holders {
     if (!this.all.remove(handle)) return;
     this.clock.keepAlive(-1);
     this.clock.clear(handle.maxHoldAlarm);
-    if (handle.announced) {
+    if (handle.announcedAt !== undefined) {
       if (handle.loss) this.log.error(handle.loss.message);
       this.events.holdEnded(handle);
     }

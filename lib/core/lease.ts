@@ -1,7 +1,8 @@
 import type { Granted, Ticket } from '../contract/index.js';
 import type { Alarm } from './alarm-clock.js';
+import type { Keeper } from './keepers.js';
 import { retryDelay } from './retries.js';
-import type { StoreGateway, TicketKeeper } from './store-gateway.js';
+import type { StoreGateway } from './store-gateway.js';
 
 /** Why a lock is no longer held. */
 export interface Loss {
@@ -17,8 +18,9 @@ export type Verdict = (loss?: Loss) => void;
 export const deadlineOf = (sentAt: number, validFor: number): number => sentAt + validFor * 0.9;
 
 /** A granted ticket and its watchdog. The deadline passes without needing any reply. */
-export class Lease implements Alarm, TicketKeeper {
-  ringsAt = Infinity;
+export class Lease implements Alarm, Keeper {
+  previous: Keeper | undefined;
+  next: Keeper | undefined;
   heapIndex = -1;
   readonly fencingToken: number;
   private state: 'held' | 'lost' | 'released' = 'held';
@@ -40,7 +42,7 @@ export class Lease implements Alarm, TicketKeeper {
   ) {
     this.fencingToken = grant.fencingToken;
     this.keepUntil = ticket.holdAtLeast && performance.now() + ticket.holdAtLeast;
-    gateway.keepers.set(ticket.owner, this);
+    gateway.keepers.add(this);
     this.extend(sentAt, grant.validFor);
   }
 
@@ -104,7 +106,7 @@ export class Lease implements Alarm, TicketKeeper {
     } else {
       this.keepUntil = 0;
       gateway.clock.clear(this);
-      gateway.keepers.delete(ticket.owner);
+      gateway.keepers.remove(this);
     }
     if (!first) return gateway.release(ticket);
     const verdicts = (this.awaitingRelease = verdict ? [verdict] : []);

@@ -63,10 +63,10 @@ export class Line implements Link<Line> {
     for (const waiter of this.waiters.toArray().reverse()) this.leave(waiter, obstacle);
   }
 
-  acquired(acquisition: Acquisition, leases: Lease[]): void {
+  acquired(acquisition: Acquisition, leases: Lease[], now: number): void {
     this.acquisitions.remove(acquisition);
     this.turns++;
-    this.seatFirst(new Turn(this, leases));
+    this.seatFirst(new Turn(this, leases, now));
   }
 
   seatFirst(turn: Turn): void {

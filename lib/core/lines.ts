@@ -37,7 +37,8 @@ export class Lines {
   remove(line: Line): void {
     if (!this.all.remove(line) || line.shape === undefined) return;
     const byId = this.byShape.get(line.shape)!;
-    if (byId.size === 1) this.byShape.delete(line.shape);
+    // The last shape stays, or a lone caller would need a new map for every call.
+    if (byId.size === 1 && this.byShape.size > 1) this.byShape.delete(line.shape);
     else byId.delete(line.id);
   }
 }

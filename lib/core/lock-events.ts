@@ -93,9 +93,9 @@ export class LockEvents {
     this.subject.next({ type, key: keys[0]!, keys, label: plan.label, waitMs });
   }
 
-  holdEnded({ keys, plan, heldSince, loss }: LockHandle): void {
+  holdEnded({ keys, plan, announcedAt, loss }: LockHandle): void {
     if (!this.subject.observed) return;
-    const holdMs = performance.now() - heldSince;
+    const holdMs = performance.now() - announcedAt!;
     const type = loss ? 'lost' : 'released';
     // The store's answer may have come in another caller's context.
     this.clock.outsideCallers(() =>

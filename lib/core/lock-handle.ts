@@ -46,12 +46,11 @@ export class LockHandle implements Lock, Link<LockHandle> {
   next: LockHandle | undefined;
   readonly keys: readonly string[];
   readonly plan: Plan;
-  readonly heldSince = performance.now();
   caller: LockHandle | undefined;
   /** Whether the library runs the work, and so knows that a release will come. */
   scoped = false;
-  /** Whether an `acquired` event stands for it. Re-entry takes nothing, so it has none. */
-  announced = false;
+  /** The time of its `acquired` event. Re-entry takes nothing, so it has none. */
+  announcedAt: number | undefined;
   loss: LockLostError | undefined;
   /** Re-entrant calls that stand on this handle. */
   nested: Set<LockHandle> | undefined;
@@ -97,8 +96,12 @@ export class LockHandle implements Lock, Link<LockHandle> {
   }
 
   get held(): boolean {
+    return this.heldAt(performance.now());
+  }
+
+  heldAt(now: number): boolean {
     if (this.ended) return false;
-    this.tenure.check(performance.now());
+    this.tenure.check(now);
     return !this.loss;
   }
 

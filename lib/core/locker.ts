@@ -121,7 +121,7 @@ export class Locker {
     if (!call.plan.reentrant || !call.caller) return undefined;
     return Reentry.for(call, this.lines.holders)?.enter(async (rest) => {
       const outcome = await this.take(rest);
-      if (outcome instanceof LockHandle) this.announce(rest, outcome);
+      if (outcome instanceof LockHandle) this.announce(rest, outcome, performance.now());
       return outcome;
     });
   }
@@ -130,8 +130,9 @@ export class Locker {
     if (!(outcome instanceof LockHandle)) return this.refuse(call, outcome);
     const isReentry = outcome.tenure instanceof Reentry;
     // Other callers' work may have blocked the event loop since the grant.
-    if (outcome.held && !call.signal?.aborted) {
-      if (!isReentry) this.announce(call, outcome);
+    const now = performance.now();
+    if (outcome.heldAt(now) && !call.signal?.aborted) {
+      if (!isReentry) this.announce(call, outcome, now);
       // A subscriber may have aborted it just now, before the work could listen.
       if (!call.signal?.aborted) return outcome;
     }
@@ -142,9 +143,9 @@ export class Locker {
     return this.refuse(call, { key: call.keys[0]!, answer });
   }
 
-  private announce(call: Call, lock: LockHandle): void {
+  private announce(call: Call, lock: LockHandle, now: number): void {
     if (lock.loss) return;
-    lock.announced = true;
+    lock.announcedAt = now;
     this.events.waitEnded('acquired', call);
   }
 

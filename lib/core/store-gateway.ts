@@ -10,19 +10,15 @@ import {
   type Waiting,
 } from '../contract/index.js';
 import type { AlarmClock } from './alarm-clock.js';
-import { ChurnMap } from './churn-map.js';
+import type { Claim } from './claim.js';
 import { Expiries, type Expiring } from './expiries.js';
+import { Keepers } from './keepers.js';
 import type { LockLog } from './lock-log.js';
 import type { Plan } from './plan.js';
 import { OwedReleases } from './retries.js';
 
 /** Called once, and never synchronously. An `Error` means that the outcome is unknown. */
 export type Reply<T> = (answer: T | Error, sentAt: number) => void;
-
-/** Whoever looks after a ticket now: its claim, then its lease. */
-export interface TicketKeeper {
-  nudge(): void;
-}
 
 let randomPool = '';
 let randomUsed = 0;
@@ -64,8 +60,7 @@ class Request<T> implements Expiring {
 /** The core's only way to the store: it bounds each request and sees that tickets are returned. */
 export class StoreGateway {
   readonly connection: StoreConnection;
-  /** By owner, every ticket that is still wanted. */
-  readonly keepers = new ChurnMap<TicketKeeper>();
+  readonly keepers = new Keepers();
   private readonly instanceId = randomId();
   private readonly timeouts: Expiries;
   private readonly owedReleases: OwedReleases;
@@ -96,8 +91,8 @@ export class StoreGateway {
     return { key: this.prefix + key, owner, limit, ttl, holdAtLeast, about };
   }
 
-  claim(ticket: Ticket, queue: boolean, reply: Reply<Granted | Waiting>): void {
-    this.request(() => this.connection.claim(ticket, queue), reply, ticket);
+  claim(claim: Claim, reply: Reply<Granted | Waiting>): void {
+    this.request(() => this.connection.claim(claim.ticket, claim.queues), reply, claim);
   }
 
   renew(ticket: Ticket, reply: Reply<number | false>): void {
@@ -122,12 +117,13 @@ export class StoreGateway {
     });
   }
 
-  /** `claimed` is the ticket that the request may leave in the store, however late it lands. */
-  request<T>(send: () => Answer<T>, reply: Reply<T>, claimed?: Ticket): void {
+  /** The request of a `claim` may leave its ticket in the store, however late it lands. */
+  request<T>(send: () => Answer<T>, reply: Reply<T>, claim?: Claim): void {
     const request = new Request(this, reply);
     const settle = (answer: T | Error): void => {
       // The ticket's release may have overtaken this claim.
-      if (claimed && !this.keepers.get(claimed.owner)) this.release(claimed);
+      if (claim?.active === false && !this.keepers.find(claim.ticket.owner))
+        this.release(claim.ticket);
       request.settle(answer);
     };
     const fail = (error: unknown): void =>
@@ -164,8 +160,8 @@ export class StoreGateway {
 
   private nudge(owner?: string): void {
     if (this.closed) return;
-    if (owner !== undefined) return this.keepers.get(owner)?.nudge();
-    for (const keeper of this.keepers.values()) keeper.nudge();
+    if (owner !== undefined) return this.keepers.find(owner)?.nudge();
+    for (const keeper of this.keepers.all()) keeper.nudge();
   }
 }
 

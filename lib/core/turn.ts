@@ -12,7 +12,7 @@ const OVERTIME = 5;
 
 /** One grant from the store, which a few callers of a line may hold one after the other. */
 export class Turn implements Tenure, Expiring {
-  readonly expiresAt = performance.now() + TURN_LENGTH + OVERTIME;
+  readonly expiresAt: number;
   nextToExpire: Expiring | undefined;
   private holder: LockHandle | undefined;
   private seated = 0;
@@ -23,7 +23,9 @@ export class Turn implements Tenure, Expiring {
     /** Set for as long as the line waits for this turn. */
     private line: Line | undefined,
     private readonly leases: readonly Lease[],
+    grantedAt: number,
   ) {
+    this.expiresAt = grantedAt + TURN_LENGTH + OVERTIME;
     for (const lease of leases) lease.listener = this;
     line!.lines.turns.add(this);
   }

@@ -132,9 +132,10 @@ export function startSchedule(seed, tally) {
       const { lines, gateway } = locker as any;
       const left = [
         lines.all.size,
-        lines.byShape.size,
+        Math.max(lines.byShape.size - 1, 0),
+        ...Array.from(lines.byShape.values(), ({ size }) => size),
         lines.holders.all.size,
-        gateway.keepers.size,
+        gateway.keepers.all().length,
         gateway.clock.keepers,
       ];
       check(

@@ -3,7 +3,7 @@ import { Batch, type BatchOwner, type Operation, type Terms } from './batch.js';
 import type { Topology } from './topology.js';
 
 /** Small enough that Redis works on one batch while this process fills the next. */
-const BATCH_SIZE = 50;
+const BATCH_SIZE = 64;
 const PRUNE_EVERY = 100;
 
 /** Gathers the operations of one tick into few script calls. */

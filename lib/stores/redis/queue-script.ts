@@ -18,6 +18,8 @@ local TICKET_FIELD = '\0ticket:'
 local LONGEST_WAITING_LEASE, FOREIGN_POLL = 6000, 20
 -- Work on other tickets is rationed, so that no call holds Redis for long.
 local stepsLeft, arrivals = 64, 0
+-- By key: the id of a queue that a ticket has left, and the holder of one that admits nobody more.
+local left, blocked = {}, {}
 
 local queueKey, match = KEYS[2], string.match
 
@@ -36,39 +38,35 @@ local function extend(key, duration)
   if call('PTTL', key) < duration then call('PEXPIRE', key, duration) end
 end
 
-local function range(list, count)
-  return call('ZRANGEBYLEX', queueKey, '[' .. list, '(' .. list .. '~', 'LIMIT', 0, count)
+local function range(list, most)
+  return call('ZRANGEBYLEX', queueKey, '[' .. list, '(' .. list .. '~', 'LIMIT', '0', most or '1')
 end
-local function first(list) return range(list, 1)[1] end
 local function size(list) return call('ZLEXCOUNT', queueKey, '[' .. list, '(' .. list .. '~') end
 local function expiryOf(member) return tonumber(sub(member, 42, 54)) end
 local function ownerOf(member) return sub(member, 62) end
 
 local function load(owner)
-  local json = call('HGET', recordsKey, TICKET_FIELD .. owner)
+  local field = TICKET_FIELD .. owner
+  local json = changes[field]
+  if json == nil then json = call('HGET', recordsKey, field) end
   return json and cjson.decode(json)
-end
-
-local function save(ticket)
-  call('HSET', recordsKey, TICKET_FIELD .. ticket.owner, cjson.encode(ticket))
 end
 
 local function isSharedValue(value) return type(value) == 'string' and sub(value, 1, #SHARED_VALUE) == SHARED_VALUE end
 local function isAdmitted(member) return sub(member, 41, 41) == 'h' end
-local function limitMember(member) return sub(member, 1, 40) .. 'l' .. sub(member, 55) end
 
 local function admit(id, ticket)
   if ticket.member then call('ZREM', queueKey, ticket.member) end
   ticket.member = format('%sh%.0f%07d%s', id, ticket.expiresAt, ticket.limit, ticket.owner)
-  call('ZADD', queueKey, 0, ticket.member, 0, limitMember(ticket.member))
-  save(ticket)
+  call('ZADD', queueKey, '0', ticket.member, '0', id .. 'l' .. sub(ticket.member, 55))
+  changes[TICKET_FIELD .. ticket.owner] = cjson.encode(ticket)
 end
 
 -- Without key, as when pruning, a shared lock key is left to its TTL.
 local function dismiss(member, key)
-  call('ZREM', queueKey, member, limitMember(member))
-  call('HDEL', recordsKey, TICKET_FIELD .. ownerOf(member))
-  if key and isAdmitted(member) and sub(member, 55, 61) ~= '0000001' and not first(sub(member, 1, 41)) then
+  call('ZREM', queueKey, member, sub(member, 1, 40) .. 'l' .. sub(member, 55))
+  changes[TICKET_FIELD .. ownerOf(member)] = false
+  if key and isAdmitted(member) and sub(member, 55, 61) ~= '0000001' and not range(sub(member, 1, 41))[1] then
     if isSharedValue(try('GET', key)) then call('DEL', key) end
   end
 end
@@ -81,20 +79,20 @@ end
 -- first, whether a newcomer with the given limit could follow, and whether work is left over.
 local function settle(id, key, asker, newLimit)
   stepsLeft = math.max(stepsLeft, 2)
-  local holder = first(id .. 'h')
+  local holder = range(id .. 'h')[1]
   while holder and expiryOf(holder) <= now do
     if stepsLeft == 0 then return holder, false, true end
     stepsLeft = stepsLeft - 1
     dismiss(holder, key)
-    holder = first(id .. 'h')
+    holder = range(id .. 'h')[1]
   end
   local ahead, smallest = 0, ${UNLIMITED}
   if holder then
     ahead = sub(holder, 55, 61) == '0000001' and 1 or size(id .. 'h')
-    smallest = tonumber(ahead == 1 and sub(holder, 55, 61) or sub(first(id .. 'l'), 42, 48))
+    smallest = tonumber(ahead == 1 and sub(holder, 55, 61) or sub(range(id .. 'l')[1], 42, 48))
   end
   while ahead < smallest do
-    local member = first(id .. 'w')
+    local member = range(id .. 'w')[1]
     if not member then return holder, ahead < (newLimit or 0) end
     if stepsLeft == 0 then return holder or member, false, true end
     stepsLeft = stepsLeft - 1
@@ -112,17 +110,6 @@ local function settle(id, key, asker, newLimit)
   return holder, false
 end
 
-local function open(key)
-  local id, record = redis.sha1hex(key), records[key]
-  if record and record ~= QUEUED then admit(id, readRecord(record)) end
-  records[key] = QUEUED
-  return id
-end
-
-local function close(id, key)
-  if not settle(id, key) then records[key] = false end
-end
-
 -- Only the lock key can tell whether a client of another library holds it.
 local function enter(id, key, ticket, mayQueue)
   local value = try('GET', key)
@@ -131,21 +118,24 @@ local function enter(id, key, ticket, mayQueue)
       admit(id, ticket)
     else
       if ticket.member then dismiss(ticket.member) end
-      close(id, key)
+      left[key], blocked[key] = id, nil
     end
     return type(value) == 'string' and { FOREIGN_POLL, '' } or value.err
   end
   ticket.value = value or (limit > 1 and SHARED_VALUE or '') .. ticket.owner
-  if value then extend(key, lease) else call('SET', key, ticket.value, 'NX', 'PX', lease) end
+  if value then extend(key, lease) else call('SET', key, ticket.value, 'NX', 'PX', leaseText) end
   ticket.expiresAt, ticket.acquiredAt, ticket.token = now + lease, now, useToken()
   admit(id, ticket)
   return 1
 end
 
-local function claim(key, owner, mayQueue)
-  local id = open(key)
-  local holder, hasRoom, unfinished = settle(id, key, owner, limit)
-  local ticket = load(owner) or { owner = owner, limit = limit, about = text }
+local function claim(id, key, owner, mayQueue)
+  local ticket, holder, hasRoom, unfinished = load(owner), blocked[key], false, false
+  if not holder and not (ticket and isAdmitted(ticket.member) and ticket.expiresAt > now) then
+    holder, hasRoom, unfinished = settle(id, key, owner, limit)
+    ticket = ticket and load(owner)
+  end
+  ticket = ticket or { owner = owner, limit = limit, about = text }
   local waitingLease = math.min(ttl, LONGEST_WAITING_LEASE)
   ticket.expiresAt = math.max(ticket.expiresAt or 0, now + waitingLease)
   if hasRoom or ticket.member and isAdmitted(ticket.member) then return enter(id, key, ticket, mayQueue) end
@@ -153,11 +143,12 @@ local function claim(key, owner, mayQueue)
     if not ticket.member then
       arrivals = arrivals + 1
       ticket.member = format('%sw%s%04d%s', id, useToken(), arrivals, owner)
-      call('ZADD', queueKey, 0, ticket.member)
+      call('ZADD', queueKey, '0', ticket.member)
     end
-    save(ticket)
+    changes[TICKET_FIELD .. owner] = cjson.encode(ticket)
   end
   if unfinished then return { 1, '' } end
+  if mayQueue then blocked[key] = holder end
   local blocker = load(ownerOf(holder))
   return { math.min(waitingLease / 3, expiryOf(holder) - now + 1), blocker and blocker.about or '' }
 end
@@ -166,20 +157,21 @@ local function holds(key, ticket)
   return ticket and ticket.value and ticket.expiresAt > now and try('GET', key) == ticket.value
 end
 
-local function renew(key, owner, fence)
+local function renew(id, key, owner, fence)
   local ticket = load(owner)
   if not holds(key, ticket) then return 0 end
   extend(key, ttl)
   useToken()
   ticket.expiresAt, ticket.token = math.max(ticket.expiresAt, now + ttl), fence or ticket.token
-  admit(redis.sha1hex(key), ticket)
+  admit(id, ticket)
   return 1
 end
 
-local function release(key, owner, keepFor)
-  local id, ticket = open(key), load(owner)
+local function release(id, key, owner, keepFor)
+  local ticket = load(owner)
   if ticket and sub(ticket.member, 1, 40) ~= id then ticket = nil end
   local held = holds(key, ticket)
+  left[key], blocked[key] = id, nil
   if held and keepFor then
     if ticket.limit == 1 then call('PEXPIRE', key, keepFor) else extend(key, keepFor) end
     ticket.expiresAt = now + keepFor
@@ -190,17 +182,26 @@ local function release(key, owner, keepFor)
     held = call('DEL', key)
   end
   if ticket then dismiss(ticket.member, key) end
-  close(id, key)
   return held and 1 or ticket and ticket.value and -1 or 0
 end
 
-${UPKEEP_SCRIPT}
+function serve(letter, key, record, argument)
+  if letter == 'i' or letter == 'l' or letter == 'S' then ${UPKEEP_SCRIPT} end
+  local id = redis.sha1hex(key)
+  if letter == 'n' or letter == 'f' then return renew(id, key, argument, letter == 'f' and text) end
+  if record ~= QUEUED then
+    if record then admit(id, readRecord(record)) end
+    changes[key] = QUEUED
+  end
+  if letter == 'c' or letter == 't' then return claim(id, key, argument, letter == 'c') end
+  if letter ~= 'x' then return release(id, key, argument, letter == 'k' and ttl) end
+  nudge(argument)
+  return math.abs(release(id, key, argument))
+end
 
-return {
-  c = function(key, owner) return claim(key, owner, true) end,
-  t = claim, n = renew, r = release, i = inspect, l = list, S = prune,
-  f = function(key, owner) return renew(key, owner, text) end,
-  k = function(key, owner) return release(key, owner, ttl) end,
-  x = function(key, owner) nudge(owner); return math.abs(release(key, owner)) end,
-}
+function settleLeftKeys()
+  for key, id in pairs(left) do
+    if not settle(id, key) then changes[key] = false end
+  end
+end
 `;
