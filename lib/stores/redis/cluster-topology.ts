@@ -73,6 +73,7 @@ export class ClusterTopology implements Topology {
     };
     const server = this.servers.get(this.primaryOf(slot));
     if (!server) return reroute(this.lastError);
+    server.gatherWrites();
     server.run({
       needsReplicas: call.needsReplicas,
       arguments: (restartedAt) => call.arguments(restartedAt),

@@ -58,6 +58,14 @@ export class RedisServer implements LinkListener {
     );
   }
 
+  /** Sends the calls of this tick in one write. */
+  gatherWrites(): void {
+    const stream = this.link.client?.stream;
+    if (!stream || stream.writableCorked) return;
+    stream.cork();
+    process.nextTick(() => stream.uncork());
+  }
+
   close(): void {
     this.link.close();
   }
