@@ -59,6 +59,7 @@ export class LockHandle implements Lock, Link<LockHandle> {
   maxHoldAlarm: Alarm | undefined;
   private ending: Promise<void> | undefined;
   private controller: AbortController | undefined;
+  private abortListener: (() => void) | undefined;
 
   constructor(
     call: Call,
@@ -131,9 +132,16 @@ export class LockHandle implements Lock, Link<LockHandle> {
     this.tenure.lost({ key: this.keys[0]!, reason });
   }
 
+  /** As listening to `signal` would, for one listener, but without making it. */
+  whenAborted(listener: () => void): void {
+    if (!this.held || this.controller?.signal.aborted) listener();
+    else this.abortListener = listener;
+  }
+
   /** Asks the work to stop, while the lock stays held until it has. */
   interrupt(reason: string): void {
-    (this.controller ??= new AbortController()).abort(new LockLostError(this.keys[0]!, reason));
+    this.controller ??= new AbortController();
+    this.abort(new LockLostError(this.keys[0]!, reason));
     this.nested?.forEach((handle) => handle.interrupt(reason));
   }
 
@@ -142,7 +150,7 @@ export class LockHandle implements Lock, Link<LockHandle> {
     this.loss = new LockLostError(loss.key, loss.reason, loss.cause);
     this.nested?.forEach((handle) => handle.lose(loss));
     // The news may have come in a batch that another caller began, and so in that one's context.
-    this.holders.clock.outsideCallers(() => this.controller?.abort(this.loss));
+    this.holders.clock.outsideCallers(() => this.abort(this.loss));
     this.holders.remove(this);
   }
 
@@ -166,5 +174,10 @@ export class LockHandle implements Lock, Link<LockHandle> {
     if (!isLast) return this.tenure.confirm(conclude);
     this.holders.clock.clear(this.maxHoldAlarm);
     this.tenure.leave(conclude);
+  }
+
+  private abort(reason: unknown): void {
+    this.controller?.abort(reason);
+    this.abortListener?.();
   }
 }

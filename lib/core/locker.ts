@@ -11,6 +11,7 @@ import { callerHolding, lockContext, runningLock } from './lock-context.js';
 import { LockEvents } from './lock-events.js';
 import { LockHandle } from './lock-handle.js';
 import { LockLog, type LogSink } from './lock-log.js';
+import type { Signal } from './on-abort.js';
 import type { LockerOptions } from './options.js';
 import { makePlan, type Plan } from './plan.js';
 import { DEFAULT_NAMES, readOptions, type CleanOptions } from '../contract/read-options.js';
@@ -63,7 +64,7 @@ export class Locker {
   }
 
   /** Resolves `undefined` if the lock is busy and the plan says to skip. */
-  async acquire(keys: unknown, plan: Plan, signal?: AbortSignal): Promise<LockHandle | undefined> {
+  async acquire(keys: unknown, plan: Plan, signal?: Signal): Promise<LockHandle | undefined> {
     const call = this.begin(keys, plan, signal);
     return this.admit(call, await this.take(call));
   }
@@ -73,7 +74,7 @@ export class Locker {
     keys: unknown,
     plan: Plan,
     work: (lock: LockHandle) => T | PromiseLike<T>,
-    signal?: AbortSignal,
+    signal?: Signal,
   ): Promise<T | undefined> {
     const call = this.begin(keys, plan, signal);
     // Awaiting here, not being called back, keeps the work in its own caller's async context.
@@ -97,7 +98,7 @@ export class Locker {
     return error;
   }
 
-  private begin(rawKeys: unknown, plan: Plan, signal: AbortSignal | undefined): Call {
+  private begin(rawKeys: unknown, plan: Plan, signal: Signal | undefined): Call {
     signal?.throwIfAborted();
     try {
       const keys = checkKeys(rawKeys);

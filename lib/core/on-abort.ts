@@ -1,3 +1,20 @@
+/** A signal and its controller for one listener. Node's own takes longer to make than a lock. */
+export class LightSignal {
+  aborted = false;
+  listener: (() => void) | undefined;
+
+  abort(): void {
+    this.aborted = true;
+    this.listener?.();
+  }
+
+  throwIfAborted(): void {
+    if (this.aborted) throw new Error('the caller has given up');
+  }
+}
+
+export type Signal = AbortSignal | LightSignal;
+
 const listenersOf = new WeakMap<AbortSignal, Set<() => void>>();
 
 function callListeners(this: AbortSignal): void {
@@ -8,7 +25,11 @@ function callListeners(this: AbortSignal): void {
  * Listens until the returned function is called. Many waiters may share a signal, whose own list
  * of listeners takes linear time to change and warns from the eleventh on.
  */
-export function onAbort(signal: AbortSignal, listener: () => void): () => void {
+export function onAbort(signal: Signal, listener: () => void): () => void {
+  if (signal instanceof LightSignal) {
+    signal.listener = listener;
+    return () => (signal.listener = undefined);
+  }
   const listeners = listenersOf.get(signal) ?? new Set();
   listenersOf.set(signal, listeners.add(listener));
   signal.addEventListener('abort', callListeners);

@@ -3,14 +3,14 @@ import type { Alarm } from './alarm-clock.js';
 import type { Link } from './chain.js';
 import type { Line } from './line.js';
 import type { LockHandle } from './lock-handle.js';
-import { onAbort } from './on-abort.js';
+import { onAbort, type Signal } from './on-abort.js';
 import type { Plan } from './plan.js';
 
 /** One call for a lock. */
 export interface Call {
   readonly keys: readonly string[];
   readonly plan: Plan;
-  readonly signal: AbortSignal | undefined;
+  readonly signal: Signal | undefined;
   /** The lock of the running call that made this one. */
   readonly caller: LockHandle | undefined;
   readonly startedAt: number;

@@ -3,6 +3,7 @@ import { LockKeyError } from '../contract/index.js';
 import { checkKey } from '../core/keys.js';
 import type { LockHandle } from '../core/lock-handle.js';
 import type { Locker } from '../core/locker.js';
+import { LightSignal } from '../core/on-abort.js';
 import { runOncePerTick, type Tick } from '../core/once-per-tick.js';
 import type { Plan } from '../core/plan.js';
 import type { LockedMethod } from './locked-method.js';
@@ -39,37 +40,33 @@ export class LockInterceptor {
     args: unknown[],
   ): Observable<unknown> {
     return new Observable((subscriber) => {
-      const unsubscribed = new AbortController();
+      const unsubscribed = new LightSignal();
       const relay = (lock: LockHandle): Promise<void> =>
         new Promise((resolve, reject) => {
-          unsubscribed.signal.onabort = () => lock.interrupt('its subscriber unsubscribed');
+          unsubscribed.listener = () => lock.interrupt('its subscriber unsubscribed');
           const source = method.body.apply(instance, args) as Observable<unknown>;
           const subscription = source.subscribe({
             next: (value) => lock.held && subscriber.next(value),
             error: reject,
             complete: resolve,
           });
-          const stop = (): void => {
+          lock.whenAborted(() => {
             try {
               subscription.unsubscribe();
               resolve();
             } catch (error) {
               reject(error);
             }
-          };
-          if (lock.signal.aborted) stop();
-          else lock.signal.addEventListener('abort', stop);
+          });
         });
       const keys = this.keysOf(method, instance, args);
-      let settled = false;
-      this.locker
-        .run(keys, this.planOf(method), relay, unsubscribed.signal)
-        .finally(() => (settled = true))
-        .then(
-          () => subscriber.complete(),
-          (error) => subscriber.error(error),
-        );
-      return () => settled || unsubscribed.abort();
+      // Ending the stream tears it down too, which is no reason to abort the lock's signal.
+      const ended = (): typeof subscriber => ((unsubscribed.listener = undefined), subscriber);
+      this.locker.run(keys, this.planOf(method), relay, unsubscribed).then(
+        () => ended().complete(),
+        (error) => ended().error(error),
+      );
+      return () => unsubscribed.abort();
     });
   }
 

@@ -5,6 +5,7 @@ import { aborted, openService } from '../support/app.js';
 import { processCases } from '../support/process-cases.js';
 import { until } from '../support/processes.js';
 import { startProxy } from '../support/proxy.js';
+import { seeded } from '../support/random.js';
 import { startRedis } from '../support/redis.js';
 
 const startFive = () => Promise.all([1, 2, 3, 4, 5].map(() => startRedis()));
@@ -104,6 +105,45 @@ test('tokens grow when the server that was furthest ahead is not in the next maj
   ).withLock('key', (lock) => lock.fencingToken);
   expect(earlier).toBeGreaterThan(ahead);
   expect(later).toBeGreaterThan(earlier);
+});
+
+test('tokens grow from any majority to any other, whatever the servers offer', async () => {
+  const random = seeded(1);
+  const proxies = await startProxies();
+  for (const proxy of proxies.slice(3)) proxy.cut(true);
+  const options = { prefix: 'offers:', ttl: '1h' };
+  const apps = [await openOn(servers, options), await openOn(proxies, options)];
+  let last = 0;
+  for (let step = 0; step < 200; step++) {
+    // Ahead of the clock and of each other, yet near enough for a unanimous vote.
+    const server = random.pick(servers);
+    const stored = Number(await server.call('hget', 'offers:\0records', '\0token'));
+    const ahead = Math.max(stored, last, Date.now() * 1000) + random.below(2_000_000);
+    await server.call('hset', 'offers:\0records', '\0token', ahead);
+    const token = await random.pick(apps).withLock('key', (lock) => lock.fencingToken);
+    expect(token).toBeGreaterThanOrEqual(last + 16);
+    last = token;
+  }
+});
+
+test('tokens that are far ahead of the clock grow even if a server forgets its own', async () => {
+  const ahead = (Date.now() + 3_600_000) * 1000;
+  for (const [index, server] of servers.entries())
+    await server.call('hset', 'forgets:\0records', '\0token', ahead + (index < 3 ? 5000 : 0));
+  const take = async () =>
+    (await openOn(servers, { prefix: 'forgets:' })).withLock('key', (lock) => lock.fencingToken);
+  const earlier = await take();
+  await servers[0]!.call('hdel', 'forgets:\0records', '\0token');
+  expect(await take()).toBeGreaterThan(earlier);
+});
+
+test('a lock that every server grants needs no round trip for its token', async () => {
+  const server = await startRedis();
+  const locks = await openOn([server], { ttl: '1h' });
+  await server.call('config', 'resetstat');
+  await locks.acquire('key');
+  // Adopting a token reads the key; claiming a free one does not.
+  expect(await server.call('info', 'commandstats')).not.toContain('cmdstat_get:');
 });
 
 test('a restarted server does not vote until its forgotten locks would have expired', async () => {

@@ -23,7 +23,7 @@ export interface Operation<T> {
 export interface BatchOwner {
   /** Keeps tokens growing even if a restart also sets the server's clock back. */
   greatestToken: number;
-  batchEnded(): void;
+  batchEnded(batch: Batch): void;
 }
 
 /** The operations of one script call. */
@@ -71,7 +71,7 @@ export class Batch implements ScriptCall {
 
   answered(reply: unknown[], unconfirmed?: Error): void {
     const token = reply[0] as number;
-    this.owner.batchEnded();
+    this.owner.batchEnded(this);
     if (this.needsReplicas) this.owner.greatestToken = Math.max(this.owner.greatestToken, token);
     this.entries.forEach((entry, index) => {
       const { operation, terms } = entry;
@@ -83,7 +83,7 @@ export class Batch implements ScriptCall {
   }
 
   failed(error: Error): void {
-    this.owner.batchEnded();
+    this.owner.batchEnded(this);
     const storeError = toStoreError(error);
     for (const entry of this.entries) entry.settle(storeError);
   }

@@ -2,17 +2,21 @@ import type { Answer } from '../../contract/index.js';
 import { Batch, type BatchOwner, type Operation, type Terms } from './batch.js';
 import type { Topology } from './topology.js';
 
-/** Small enough that Redis works on one batch while this process fills the next. */
-const BATCH_SIZE = 64;
-const PRUNE_EVERY = 100;
+/** A smaller batch is not worth a write of its own, and a larger one holds Redis for too long. */
+const BATCH_SIZE = { least: 32, most: 128 };
+/** How often, in milliseconds, the store is pruned and the size of batches is chosen. */
+const REVIEW_EVERY = 100;
 
 /** Gathers the operations of one tick into few script calls. */
 export class Batcher implements BatchOwner {
   greatestToken = 0;
   private readonly filling = new Map<number, Batch>();
+  /** Operations that await their answers: now, and at most since the last review. */
   private inFlight = 0;
+  private mostInFlight = 0;
+  private batchSize = BATCH_SIZE.least;
   private flushDue = false;
-  private prunedAt = 0;
+  private reviewedAt = 0;
 
   constructor(
     private readonly topology: Topology,
@@ -28,7 +32,7 @@ export class Batcher implements BatchOwner {
   ): Answer<T> {
     const batch = this.batchFor(slot);
     const answer = batch.add(operation, key, value, terms);
-    if (batch.entries.length === BATCH_SIZE) this.send(slot, batch);
+    if (batch.entries.length >= this.batchSize) this.send(slot, batch);
     return answer;
   }
 
@@ -48,8 +52,8 @@ export class Batcher implements BatchOwner {
     return batch;
   }
 
-  batchEnded(): void {
-    this.inFlight--;
+  batchEnded(batch: Batch): void {
+    this.inFlight -= batch.entries.length;
   }
 
   private readonly flush = (): void => {
@@ -59,12 +63,17 @@ export class Batcher implements BatchOwner {
 
   private send(slot: number, batch: Batch): void {
     this.filling.delete(slot);
+    this.inFlight += batch.entries.length;
+    this.mostInFlight = Math.max(this.mostInFlight, this.inFlight);
     const now = performance.now();
-    if (now - this.prunedAt > PRUNE_EVERY) {
-      this.prunedAt = now;
+    if (now - this.reviewedAt > REVIEW_EVERY) {
+      this.reviewedAt = now;
       batch.addPruning();
+      // Redis works on one half of the load while this process prepares the other.
+      const half = Math.ceil(this.mostInFlight / 2);
+      this.batchSize = Math.min(Math.max(half, BATCH_SIZE.least), BATCH_SIZE.most);
+      this.mostInFlight = 0;
     }
-    this.inFlight++;
     this.topology.run(slot, batch);
   }
 }
