@@ -115,7 +115,6 @@ test('tokens grow from any majority to any other, whatever the servers offer', a
   const apps = [await openOn(servers, options), await openOn(proxies, options)];
   let last = 0;
   for (let step = 0; step < 200; step++) {
-    // Ahead of the clock and of each other, yet near enough for a unanimous vote.
     const server = random.pick(servers);
     const stored = Number(await server.call('hget', 'offers:\0records', '\0token'));
     const ahead = Math.max(stored, last, Date.now() * 1000) + random.below(2_000_000);
@@ -126,25 +125,24 @@ test('tokens grow from any majority to any other, whatever the servers offer', a
   }
 });
 
-test('tokens that are far ahead of the clock grow even if a server forgets its own', async () => {
-  const ahead = (Date.now() + 3_600_000) * 1000;
-  for (const [index, server] of servers.entries())
-    await server.call('hset', 'forgets:\0records', '\0token', ahead + (index < 3 ? 5000 : 0));
-  const take = async () =>
-    (await openOn(servers, { prefix: 'forgets:' })).withLock('key', (lock) => lock.fencingToken);
-  const earlier = await take();
-  await servers[0]!.call('hdel', 'forgets:\0records', '\0token');
-  expect(await take()).toBeGreaterThan(earlier);
-});
-
-test('a lock that every server grants needs no round trip for its token', async () => {
-  const server = await startRedis();
-  const locks = await openOn([server], { ttl: '1h' });
-  await server.call('config', 'resetstat');
-  await locks.acquire('key');
-  // Adopting a token reads the key; claiming a free one does not.
-  expect(await server.call('info', 'commandstats')).not.toContain('cmdstat_get:');
-});
+test.for([5000, 3_600_000])(
+  'tokens %i ms ahead of the clock grow even if a server forgets its own',
+  async (lead) => {
+    const [prefix, three] = [`forgets${lead}:`, servers.slice(0, 3)];
+    for (const server of three.slice(0, 2))
+      await server.call('hset', `${prefix}\0records`, '\0token', (Date.now() + lead) * 1000);
+    const take = async () => {
+      const locks = await openOn(three, { prefix });
+      const token = await locks.withLock('key', (lock) => lock.fencingToken);
+      // This waits for every server, so each has seen the whole call.
+      await locks.inspect('key');
+      return token;
+    };
+    const earlier = await take();
+    await three[0]!.call('hdel', `${prefix}\0records`, '\0token');
+    expect(await take()).toBeGreaterThan(earlier);
+  },
+);
 
 test('a restarted server does not vote until its forgotten locks would have expired', async () => {
   const own = (await startFive()).slice(0, 3);

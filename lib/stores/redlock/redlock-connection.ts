@@ -9,7 +9,6 @@ import type {
 } from '../../contract/index.js';
 import { RedisConnection } from '../redis/redis-connection.js';
 import type { RedisTarget } from '../redis/redis-source.js';
-import { tokenOfHolder, unanimousToken } from './tokens.js';
 import { count, Voters, type Answers } from './voters.js';
 
 const LONGEST_POLL = 20;
@@ -126,28 +125,23 @@ export class RedlockConnection implements StoreConnection {
       count(answers, ({ held }) => held) >= voters.majority;
     const answers = await voters.ask(
       (server) => server.claim(round.ticket, false),
-      (so) => {
-        const noes = count(so, ({ held }) => !held);
-        return voters.vetoed(noes) || (isWon(so) && (noes > 0 || !voters.inStep));
-      },
+      (so) => isWon(so) || voters.vetoed(count(so, ({ held }) => !held)),
     );
     if (isWon(answers)) {
-      const offers = answers.map((answer) => (answer?.held ? answer.fencingToken : 0));
-      const fencingToken =
-        unanimousToken(offers, round.ticket.ttl) ?? (await this.adopt(round, Math.max(...offers)));
-      if (fencingToken && !round.undone)
-        return { held: true, validFor: round.ticket.ttl, fencingToken };
+      // The next majority shares a server with the one that adopts this token, so it exceeds it.
+      const fencingToken = Math.max(
+        ...answers.map((answer) => (answer?.held ? answer.fencingToken : 0)),
+      );
+      const adopted = await voters.decide((server) =>
+        server.adoptToken(round.ticket, fencingToken),
+      );
+      if (adopted && !round.undone) return { held: true, validFor: round.ticket.ttl, fencingToken };
     }
     this.undo(round, answers);
     const misses = answers.filter((answer) => answer?.held === false);
     // Random, so that the rivals in a split vote do not meet again.
     const retryIn = 1 + Math.random() * (LONGEST_POLL - 1);
     return { ...(misses.find(({ distrust }) => !distrust) ?? misses[0]), held: false, retryIn };
-  }
-
-  /** The next majority shares a server with the one that adopts this token, so it exceeds it. */
-  private async adopt({ ticket }: Round, token: number): Promise<number | false> {
-    return (await this.voters.decide((server) => server.adoptToken(ticket, token))) && token;
   }
 
   /** A vote that cannot be taken back now expires with its lease. */
@@ -172,10 +166,7 @@ export class RedlockConnection implements StoreConnection {
     const answered = count(answers, () => true);
     return [...votes.values()]
       .filter(({ length }) => !this.voters.vetoed(answered - length))
-      .map((records) => {
-        const tokens = records.map(({ fencingToken = 0 }) => fencingToken);
-        return { ...records[0]!, fencingToken: tokenOfHolder(tokens, answers.length) };
-      });
+      .map(([holder]) => holder!);
   }
 
   private async liveMajority(): Promise<RedisConnection[]> {

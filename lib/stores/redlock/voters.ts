@@ -8,13 +8,11 @@ const PATIENCE = 100;
 export type Answers<T> = (T | undefined)[];
 
 export const count = <T>(answers: Answers<T>, isYes: (answer: T) => unknown): number =>
-  answers.reduce((sum, answer) => (answer !== undefined && isYes(answer) ? sum + 1 : sum), 0);
+  answers.filter((answer) => answer !== undefined && isYes(answer)).length;
 
 /** The independent servers, asked all at once. */
 export class Voters {
   readonly majority: number;
-  /** A moving average of how much longer all take to answer than a majority takes to do so twice. */
-  private lag = 0;
   private readonly owesSince: number[];
 
   constructor(
@@ -23,11 +21,6 @@ export class Voters {
   ) {
     this.majority = Math.floor(servers.length / 2) + 1;
     this.owesSince = servers.map(() => Infinity);
-  }
-
-  /** Whether waiting for every server has lately been no slower than a second round trip. */
-  get inStep(): boolean {
-    return this.lag < 1;
   }
 
   /** Whether so many said no that the others cannot make a majority. */
@@ -42,51 +35,40 @@ export class Voters {
   ): Promise<Answers<T>> {
     const { servers, owesSince } = this;
     const answers: Answers<T> = servers.map(() => undefined);
-    const isOpen = servers.map(() => true);
+    const pending = new Set(servers.keys());
     const errors: Error[] = [];
     const sentAt = performance.now();
-    let [pending, majorityTook, isOver] = [servers.length, 0, false];
     let timer: NodeJS.Timeout | undefined;
     return new Promise((resolve, reject) => {
       const finish = (): void => {
-        isOver = true;
+        pending.clear();
         clearTimeout(timer);
         if (this.vetoed(errors.length)) reject(this.noMajority(errors));
         else resolve(answers);
       };
-      const giveUp = (): void => {
-        if (!isOver) this.lag = PATIENCE;
-        finish();
-      };
       const tally = (): void => {
         if (this.vetoed(errors.length)) return finish();
-        if (this.vetoed(errors.length + pending)) return;
-        majorityTook ||= performance.now() - sentAt;
-        if (pending === 0 || isSettled(answers)) return finish();
-        const owed = owesSince.map((since, index) => (isOpen[index] ? Math.min(since, sentAt) : 0));
+        if (this.vetoed(errors.length + pending.size)) return;
+        if (pending.size === 0 || isSettled(answers)) return finish();
+        const owed = [...pending].map((index) => Math.min(owesSince[index]!, sentAt));
         const left = Math.max(...owed) + PATIENCE - performance.now();
         clearTimeout(timer);
         // After a blocked event loop, answers that have arrived are read before an immediate.
-        timer = setTimeout(() => setImmediate(giveUp), Math.max(Math.ceil(left), 0));
+        timer = setTimeout(() => setImmediate(finish), Math.max(left, 0));
       };
       servers.forEach((server, index) => {
         owesSince[index] = Math.min(owesSince[index]!, sentAt);
         send(server).then(
           (answer) => {
             owesSince[index] = Infinity;
-            isOpen[index] = false;
-            if (--pending === 0 && majorityTook > 0)
-              this.lag += (performance.now() - sentAt - 2 * majorityTook - this.lag) / 256;
-            if (isOver) return;
+            if (!pending.delete(index)) return;
             answers[index] = answer;
             tally();
           },
           (error: Error) => {
             if (error instanceof StoreRefusedError)
               this.warn(`Redlock server ${index + 1}: ${error.message}`);
-            isOpen[index] = false;
-            pending--;
-            if (isOver) return;
+            if (!pending.delete(index)) return;
             errors.push(error);
             tally();
           },
