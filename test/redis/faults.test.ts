@@ -216,6 +216,17 @@ describe('a waiter enters promptly', () => {
     expect(await entered).toBe('entered');
   });
 
+  test('if it is one of more readers than one script call admits', async () => {
+    const { far, near } = await setUp();
+    const writer = await near.acquire('k');
+    const readers = Array.from({ length: 200 }, () =>
+      far.acquire('k', { shared: true, wait: 1800 }),
+    );
+    await until('all wait', async () => (await near.inspect('k'))?.waiting === 200);
+    await writer.release();
+    expect(await Promise.all(readers)).toHaveLength(200);
+  });
+
   test("if another client's lock is released or expires", async () => {
     const { redis, far } = await setUp({ wait: 1800 });
     await redis.call('set', 'lock:released', 'theirs', 'PX', 60_000);
@@ -225,6 +236,29 @@ describe('a waiter enters promptly', () => {
     await redis.call('del', 'lock:released');
     expect(await Promise.all(entered)).toEqual(['released', 'expires']);
   });
+});
+
+test('a damaged ticket of one key fails no release in the same batch', async () => {
+  const { redis, near } = await setUp();
+  const held = [await near.acquire('good'), await near.acquire('bad')];
+  near.acquire('bad', { fair: true }).catch(() => {});
+  await queued(near, 'bad');
+  const tickets = (await storedFor(redis)).filter((name) => name.startsWith('\0ticket:'));
+  const waiting = tickets.find((name) => !name.endsWith(held[1]!.tickets[0]!.owner));
+  await redis.call('hset', 'lock:\0records', waiting, '{damaged');
+  await Promise.all(held.map((lock) => lock.release()));
+  expect(await storedFor(redis)).not.toContain('lock:good');
+});
+
+test('keys with many holders are inspected whole, a few in each script call', async () => {
+  const { redis, near } = await setUp({ ttl: '1h' });
+  const keys = Array.from({ length: 10 }, (_, index) => `k${index}`);
+  await Promise.all(Array.from({ length: 600 }, () => near.acquire(keys, { shared: true })));
+  await redis.call('config', 'resetstat');
+  const states = await Promise.all(keys.map((key) => near.inspect(key)));
+  expect(states.map((state) => state?.holders.length)).toEqual(keys.map(() => 600));
+  const [, calls] = /cmdstat_evalsha:calls=(\d+)/.exec(await redis.call('info', 'commandstats'))!;
+  expect(Number(calls)).toBeGreaterThanOrEqual(5);
 });
 
 test('what killed holders and waiters left is pruned', async () => {

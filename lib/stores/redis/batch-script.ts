@@ -28,9 +28,13 @@ local stored, changes = call('HMGET', recordsKey, TOKEN_FIELD, RESTART_FIELD, un
 local token = math.max(micros, math.max(stored[1] or 0, seenToken) + ${TOKENS_PER_GRANT})
 -- Set once a grant or renewal needs the token saved. WAIT confirms only a connection that wrote.
 local tokenText
+local function useToken()
+  tokenText = tokenText or format('%.0f', token)
+  return tokenText
+end
 local trustedFrom = (stored[2] or 0) + 0
 if restartedAt > trustedFrom then trustedFrom, changes[RESTART_FIELD] = restartedAt, restartedAt end
-local ttl, lease, limit, text, ttlText, leaseText, recordStart, renewedUntil, serve, settleLeftKeys
+local ttl, lease, limit, text, ttlText, leaseText, recordStart, renewedUntil, serve, settleQueues
 
 -- This loop serves a key with only one ticket. Its record is "expiresAt acquiredAt token limit
 -- owner about", where times have 13 digits and tokens 16. Anything else goes to the queue.
@@ -49,8 +53,7 @@ for at = 1, #program do
       answer = { trustedFrom + ttl - now, '', 1 }
     elseif not record and (try('SET', key, limit == 1 and argument or SHARED_VALUE .. argument,
         'NX', 'PX', leaseText) or {}).ok then
-      tokenText = tokenText or format('%.0f', token)
-      recordStart = recordStart or format('%.0f %.0f %s %d ', now + lease, now, tokenText, limit)
+      recordStart = recordStart or format('%.0f %.0f %s %d ', now + lease, now, useToken(), limit)
       changes[key], answer = recordStart .. argument .. ' ' .. text, 1
     end
   elseif record and record ~= QUEUED and (letter == 'r' or letter == 'n' or letter == 'f') then
@@ -59,7 +62,8 @@ for at = 1, #program do
     elseif letter == 'r' then
       changes[key], answer = false, call('DEL', key)
     else
-      tokenText, renewedUntil = tokenText or format('%.0f', token), renewedUntil or format('%.0f', now + ttl)
+      useToken()
+      renewedUntil = renewedUntil or format('%.0f', now + ttl)
       if renewedUntil > record then
         call('PEXPIRE', key, ttlText)
         record = renewedUntil .. sub(record, 14)
@@ -78,7 +82,7 @@ for at = 1, #program do
   if letter == 'f' and text + 0 > token then token, tokenText = text + 0, text end
   if answer then count, reply[count + 1] = count + 1, answer end
 end
-if serve then settleLeftKeys() end
+if serve then settleQueues() end
 
 changes[TOKEN_FIELD] = tokenText
 local writes, deletions, written, deleted = {}, {}, 0, 0

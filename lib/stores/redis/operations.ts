@@ -41,9 +41,11 @@ export const RELEASE = release('r');
 export const KEEP = release('k');
 export const FORCE_RELEASE = release('x');
 
-export const INSPECT: Operation<{ holders: HolderRecord[]; waiting: number }> = {
+/** Answers `null` if the script had too much to read. It must then be sent again. */
+export const INSPECT: Operation<{ holders: HolderRecord[]; waiting: number } | null> = {
   letter: 'i',
   read(answer) {
+    if (answer === 0) return null;
     const [waiting, ...shown] = answer as [number, ...ShownHolder[]];
     const holders = shown.map(([owner, about, acquiredAt, expiresAt, token]) => {
       return { owner, about, acquiredAt, expiresAt, fencingToken: Number(token) || undefined };

@@ -17,16 +17,11 @@ export const QUEUE_SCRIPT = String.raw`
 local TICKET_FIELD = '\0ticket:'
 local LONGEST_WAITING_LEASE, FOREIGN_POLL = 6000, 20
 -- Work on other tickets is rationed, so that no call holds Redis for long.
-local stepsLeft, arrivals = 64, 0
--- By key: the id of a queue that a ticket has left, and the holder of one that admits nobody more.
-local left, blocked = {}, {}
+local stepsLeft, inspected, arrivals = 64, 0, 0
+-- By key: the id of a queue that may admit more, and the holder of one that admits nobody more.
+local unsettled, blocked = {}, {}
 
 local queueKey, match = KEYS[2], string.match
-
-local function useToken()
-  tokenText = tokenText or format('%.0f', token)
-  return tokenText
-end
 
 local function readRecord(record)
   local expiresAt, acquiredAt, fence, most, owner, about = match(record, '^(%d+) (%d+) (%d+) (%d+) (%S+) (.*)')
@@ -54,17 +49,18 @@ end
 
 local function isSharedValue(value) return type(value) == 'string' and sub(value, 1, #SHARED_VALUE) == SHARED_VALUE end
 local function isAdmitted(member) return sub(member, 41, 41) == 'h' end
+local function byLimit(member) return sub(member, 1, 40) .. 'l' .. sub(member, 55) end
 
 local function admit(id, ticket)
   if ticket.member then call('ZREM', queueKey, ticket.member) end
   ticket.member = format('%sh%.0f%07d%s', id, ticket.expiresAt, ticket.limit, ticket.owner)
-  call('ZADD', queueKey, '0', ticket.member, '0', id .. 'l' .. sub(ticket.member, 55))
+  call('ZADD', queueKey, '0', ticket.member, '0', byLimit(ticket.member))
   changes[TICKET_FIELD .. ticket.owner] = cjson.encode(ticket)
 end
 
 -- Without key, as when pruning, a shared lock key is left to its TTL.
 local function dismiss(member, key)
-  call('ZREM', queueKey, member, sub(member, 1, 40) .. 'l' .. sub(member, 55))
+  call('ZREM', queueKey, member, byLimit(member))
   changes[TICKET_FIELD .. ownerOf(member)] = false
   if key and isAdmitted(member) and sub(member, 55, 61) ~= '0000001' and not range(sub(member, 1, 41))[1] then
     if isSharedValue(try('GET', key)) then call('DEL', key) end
@@ -118,7 +114,7 @@ local function enter(id, key, ticket, mayQueue)
       admit(id, ticket)
     else
       if ticket.member then dismiss(ticket.member) end
-      left[key], blocked[key] = id, nil
+      unsettled[key], blocked[key] = id, nil
     end
     return type(value) == 'string' and { FOREIGN_POLL, '' } or value.err
   end
@@ -134,6 +130,9 @@ local function claim(id, key, owner, mayQueue)
   if not holder and not (ticket and isAdmitted(ticket.member) and ticket.expiresAt > now) then
     holder, hasRoom, unfinished = settle(id, key, owner, limit)
     ticket = ticket and load(owner)
+  elseif not holder and limit > 1 then
+    -- The ration may have run out before all who can follow this ticket were admitted.
+    unsettled[key] = id
   end
   ticket = ticket or { owner = owner, limit = limit, about = text }
   local waitingLease = math.min(ttl, LONGEST_WAITING_LEASE)
@@ -171,7 +170,7 @@ local function release(id, key, owner, keepFor)
   local ticket = load(owner)
   if ticket and sub(ticket.member, 1, 40) ~= id then ticket = nil end
   local held = holds(key, ticket)
-  left[key], blocked[key] = id, nil
+  unsettled[key], blocked[key] = id, nil
   if held and keepFor then
     if ticket.limit == 1 then call('PEXPIRE', key, keepFor) else extend(key, keepFor) end
     ticket.expiresAt = now + keepFor
@@ -199,9 +198,10 @@ function serve(letter, key, record, argument)
   return math.abs(release(id, key, argument))
 end
 
-function settleLeftKeys()
-  for key, id in pairs(left) do
-    if not settle(id, key) then changes[key] = false end
+function settleQueues()
+  for key, id in pairs(unsettled) do
+    local ok, holder = pcall(settle, id, key)
+    if ok and not holder then changes[key] = false end
   end
 end
 `;

@@ -71,8 +71,9 @@ export class RedisConnection implements StoreConnection {
   }
 
   async inspect(key: string): Promise<KeyRecord | null> {
-    const { holders, waiting } = await this.run(operations.INSPECT, key, '');
-    return holders.length > 0 ? { key, holders, waiting } : null;
+    const found = await this.run(operations.INSPECT, key, '');
+    if (!found) return this.inspect(key);
+    return found.holders.length > 0 ? { key, ...found } : null;
   }
 
   async *list(keyPrefix: string): AsyncGenerator<KeyRecord[]> {

@@ -3,16 +3,19 @@ export const UPKEEP_SCRIPT = String.raw`
 local MOST_SHOWN = 1000
 
 -- Replies with the number of waiters, then owner, about, acquiredAt, expiresAt and token for each.
+-- Replies with 0 if this call has read its share of tickets.
 local function inspect()
   local id, tickets, hasTickets = redis.sha1hex(key), {}, false
   if record == QUEUED then
+    if inspected >= MOST_SHOWN then return 0 end
     hasTickets = settle(id, key)
     for index, member in ipairs(range(id .. 'h', MOST_SHOWN)) do tickets[index] = load(ownerOf(member)) or {} end
+    inspected = inspected + #tickets
   elseif record then
     tickets[1] = readRecord(record)
     hasTickets = tickets[1].expiresAt > now
   end
-  if record and not hasTickets then changes[key], left[key] = false, nil end
+  if record and not hasTickets then changes[key], unsettled[key] = false, nil end
   local found = { record == QUEUED and size(id .. 'w') or 0 }
   for _, ticket in ipairs(tickets) do
     if ticket.value and ticket.expiresAt > now then
@@ -42,8 +45,8 @@ local function prune()
         elseif (tonumber(match(value, '^(%d+) ')) or now) < now then
           changes[field] = false
         end
+        if changes[field] == false then dead = dead + 1 end
       end
-      if changes[field] == false then dead = dead + 1 end
     end
     if dead < 6 then return end
   end
