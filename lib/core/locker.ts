@@ -1,6 +1,7 @@
 import { isObservable } from 'rxjs';
 import { LockBusyError, LockUnavailableError, printable } from '../contract/index.js';
 import type { LockStore } from '../contract/index.js';
+import { DEFAULT_NAMES, readOptions, type CleanOptions } from '../contract/read-options.js';
 import type { Obstacle } from './acquisition.js';
 import { AlarmClock } from './alarm-clock.js';
 import { nameHolder } from './holder-info.js';
@@ -14,7 +15,6 @@ import { LockLog, type LogSink } from './lock-log.js';
 import type { Signal } from './on-abort.js';
 import type { LockerOptions } from './options.js';
 import { makePlan, type Plan } from './plan.js';
-import { DEFAULT_NAMES, readOptions, type CleanOptions } from '../contract/read-options.js';
 import { Reentry } from './reentry.js';
 import { Shutdown, SHUTTING_DOWN } from './shutdown.js';
 import { StoreGateway } from './store-gateway.js';

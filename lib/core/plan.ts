@@ -1,6 +1,6 @@
 import type { LockFeature } from '../contract/index.js';
-import { describeSelf } from './holder-info.js';
 import type { CleanOptions } from '../contract/read-options.js';
+import { describeSelf } from './holder-info.js';
 
 /** A call's options with the defaults filled in. A decorator makes its plan once. */
 export interface Plan {

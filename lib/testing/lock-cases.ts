@@ -120,11 +120,7 @@ export const LOCK_CASES: Cases = {
     const [holder, operator] = [await bench.app(), await bench.app()];
     assert.equal(await operator.inspect('key'), null);
     const lock = await holder.acquire('key', { label: 'Shop.claim' });
-    // A store of several servers may not know the token while one of them is slow.
-    const [shown, ...others] = await until('its token is shown', async () => {
-      const holders = (await operator.inspect('key'))?.holders;
-      return holders?.[0]?.fencingToken !== null && (holders ?? []);
-    });
+    const [shown, ...others] = (await operator.inspect('key'))?.holders ?? [];
     assert.deepEqual(others, []);
     assert.deepEqual(
       [shown?.pid, shown?.label, shown?.fencingToken],
