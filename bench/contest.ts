@@ -31,22 +31,16 @@ export async function withContestants(workload, use) {
   }
 }
 
-/** Each contestant's medians over interleaved rounds, after a warm-up, and its failed calls. */
+/** Each contestant's medians over interleaved rounds, and its failed calls. */
 export async function compete(contestants, { measure = measureCalls, load }, { rounds, duration }) {
   const samples = contestants.map((): any[] => []);
-  for (let round = measure === measureCalls ? -1 : 0; round < rounds; round++) {
+  for (let round = 0; round < rounds; round++) {
     for (let turn = 0; turn < contestants.length; turn++) {
       // Each round starts with another contestant.
-      const index = (turn + Math.max(round, 0)) % contestants.length;
-      const { server, options } = contestants[index];
-      const warmUp = round < 0 && { load: { ...load, duration: 2 * duration } };
-      const sample = await measure(
-        contestants[index],
-        server,
-        { load, options, ...warmUp },
-        duration,
-      );
-      if (round >= 0) samples[index].push(sample);
+      const index = (turn + round) % contestants.length;
+      // V8 needs seconds to compile the hot paths, and shrinks its heap while a process is idle.
+      const warmUp = round === 0 ? 5 * duration : duration / 4;
+      samples[index].push(await measure(contestants[index], { duration, warmUp, ...load }));
     }
   }
   return contestants.map(({ name, via }, index) => ({

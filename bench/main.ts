@@ -1,13 +1,14 @@
-// npm run bench -- [redis] [stores] [features] [scale] [--only workload] [--against peer]
+// npm run bench -- [redis] [costs] [stores] [features] [scale] [--only workload] [--against peer]
 //   [--rounds 3] [--chart file.svg]
 import 'reflect-metadata';
 import { writeFileSync } from 'node:fs';
 import { arch, availableParallelism } from 'node:os';
 import { parseArgs } from 'node:util';
 import { compete, withContestants } from './contest.js';
+import { MEASURES } from './measures.js';
 import { chart, compare, comparisonTable, shown, table } from './report.js';
 import { scaleTable } from './scale.js';
-import { FEATURE_LOADS, FEATURES, REDIS, STORES } from './workloads.js';
+import { COSTS, FEATURE_LOADS, FEATURES, REDIS, STORES } from './workloads.js';
 
 const { values, positionals } = parseArgs({
   allowPositionals: true,
@@ -22,15 +23,19 @@ const rounds = Number(values.rounds);
 if (!(rounds >= 1)) throw new TypeError('--rounds must be a number, 1 or more');
 const charted: unknown[] = [];
 
+const chosenFrom = (workloads) => workloads.filter(({ title }) => title.includes(values.only));
+const contest = (workload) =>
+  withContestants(workload, (contestants) =>
+    compete(contestants, workload, { rounds, duration: 1000 }),
+  );
+
 async function comparePeers(workloads) {
   const rows: unknown[] = [];
-  for (const workload of workloads.filter(({ title }) => title.includes(values.only))) {
+  for (const workload of chosenFrom(workloads)) {
     const contenders = workload.contenders.filter(
       ({ name, via }) => via || name.includes(values.against),
     );
-    const results = await withContestants({ ...workload, contenders }, (contestants) =>
-      compete(contestants, workload, { rounds, duration: 1000 }),
-    );
+    const results = await contest({ ...workload, contenders });
     console.error(`\n${workload.title} (${Object.keys(workload.goals).join(', ')})`);
     for (const result of results) {
       console.error(
@@ -42,6 +47,18 @@ async function comparePeers(workloads) {
   }
   charted.push(...rows);
   return comparisonTable(rows);
+}
+
+async function costTable() {
+  const measures = ['throughput', 'clientCpu', 'serverCpu'];
+  const rows: unknown[] = [];
+  for (const workload of chosenFrom(COSTS)) {
+    for (const [index, result] of (await contest(workload)).entries()) {
+      const figures = measures.map((measure) => shown(result, measure));
+      rows.push([index === 0 ? workload.title : '', result.name, ...figures]);
+    }
+  }
+  return table(['Workload', 'Contender', ...measures.map((name) => MEASURES[name].title)], rows);
 }
 
 function featureTable() {
@@ -58,6 +75,7 @@ function featureTable() {
 
 const SUITES = {
   redis: () => comparePeers(REDIS),
+  costs: costTable,
   stores: () => comparePeers(STORES),
   features: featureTable,
   scale: scaleTable,

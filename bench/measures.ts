@@ -6,6 +6,7 @@ export const MEASURES = {
   p99: { title: 'p99 wait, ms' },
   longest: { title: 'longest wait, ms' },
   idle: { title: 'idle between holders, ms' },
+  clientCpu: { title: 'client CPU per call, µs' },
   serverCpu: { title: 'Redis CPU per call, µs' },
   cpu: { title: 'client and Redis CPU, ms/s' },
   heap: { title: 'heap per lock, bytes' },
@@ -42,12 +43,13 @@ function checkExclusion(holds, limit, name) {
 let rounds = 0;
 
 /** One round in which callers lock again and again. Only calls that succeed count. */
-export async function measureCalls(contestant, server, { load, options = {} as any }, duration) {
+export async function measureCalls(contestant, { warmUp = 0, ...load }) {
+  if (warmUp > 0) await measureCalls(contestant, { ...load, duration: warmUp });
+  const { server, options = {} } = contestant;
   const cpuBefore = await redisCpu(server);
   const startAt = sharedNow() + 30;
   const results = await contestant.ask('callRepeatedly', {
     name: `r${rounds++}`,
-    duration,
     startAt,
     ...load,
   });
@@ -55,6 +57,7 @@ export async function measureCalls(contestant, server, { load, options = {} as a
   const measured = {
     failed: sum(results, 'failed'),
     throughput: calls / ((Math.max(...results.map(({ endedAt }) => endedAt)) - startAt) / 1000),
+    clientCpu: (sum(results, 'cpu') * 1000) / calls,
     serverCpu: (((await redisCpu(server)) - cpuBefore) * 1000) / calls,
   };
   if (!load.hotKeys) return measured;
@@ -74,9 +77,10 @@ export async function measureCalls(contestant, server, { load, options = {} as a
 }
 
 /** One round in which many locks are only kept. A lock whose key has gone counts as failed. */
-export async function measureHolding(contestant, server, { load }) {
-  const name = `r${rounds++}`;
+export async function measureHolding(contestant, load) {
+  const [{ server }, name] = [contestant, `r${rounds++}`];
   const [{ heap }] = await contestant.ask('hold', { name, ...load });
+  await sleep(load.warmUp);
   const cpu = async () => (await contestant.ask('cpu'))[0].used + (await redisCpu(server));
   const before = await cpu();
   await sleep(load.window);

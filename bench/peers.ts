@@ -111,6 +111,20 @@ export const PEERS = {
     });
   },
 
+  /** Not a peer but a floor: this library's scripts and batching, with no core or Nest above. */
+  async 'the Redis store alone'({ url }) {
+    const { storeFromUrl } = await import('../lib/url.js');
+    const context = { prefix: 'lock:', instanceId: 'benchmark---', timeout: 2000 };
+    const store = (await storeFromUrl(url)).open({ ...context, nudge() {}, warn() {} });
+    let serial = 0;
+    return around(async (key) => {
+      const owner = context.instanceId + serial++;
+      const ticket = { key, owner, limit: 1, ttl: TTL, holdAtLeast: 0, about: '' };
+      if (!(await store.claim(ticket, false)).held) throw new Error('busy');
+      return () => store.release(ticket, 0);
+    });
+  },
+
   async murlock({ url }) {
     const { MurLock, MurLockModule } = await import('murlock');
     const { boot } = await import('./library.js');

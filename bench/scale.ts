@@ -51,9 +51,8 @@ async function holdAndList(contestant, count) {
 const acquireAndKeep = async (contestant, count) => [await take(contestant, 'keep', count), '', ''];
 
 async function queueUp(contestant, callers) {
-  const { server, options } = contestant;
-  const load = { callers, hotKeys: 1, work: 'none' };
-  const { throughput, failed } = await measureCalls(contestant, server, { load, options }, 0);
+  const load = { callers, hotKeys: 1, work: 'none', duration: 0 };
+  const { throughput, failed } = await measureCalls(contestant, load);
   return [`${figure((callers / throughput) * 1000)} ms to serve all`, '', failed];
 }
 

@@ -12,13 +12,14 @@ const withLock = contender.via
 /** Added to `performance.now()`, gives the monotonic clock that all processes share. */
 const EPOCH = Math.max(...Array.from({ length: 1000 }, () => sharedNow() - performance.now()));
 const now = () => performance.now() + EPOCH;
+const cpuUsed = () => Object.values(process.cpuUsage()).reduce((sum, part) => sum + part) / 1000;
 
 const WORK = { none: async () => {}, turn: () => nextTurn(), timer: () => sleep(1) };
 let serial = 0;
 
 async function callRepeatedly({ name, callers, hotKeys, keyLength = 0, work, duration, startAt }) {
   const stem = name.padEnd(keyLength - 20, '-');
-  const result = { calls: 0, failed: 0, endedAt: 0, holds: [] as unknown[] };
+  const result = { calls: 0, failed: 0, holds: [] as unknown[] };
   const callOnFreshKey = () => withLock(`${stem}:${process.pid}:${serial++}`, WORK[work]);
   function callOnHotKeys() {
     const first = serial++ % hotKeys;
@@ -44,8 +45,9 @@ async function callRepeatedly({ name, callers, hotKeys, keyLength = 0, work, dur
     } while (now() < startAt + duration);
   }
   await sleep(startAt - now());
+  const cpuBefore = cpuUsed();
   await Promise.all(Array.from({ length: callers }, caller));
-  return { ...result, endedAt: now() };
+  return { ...result, endedAt: now(), cpu: cpuUsed() - cpuBefore };
 }
 
 const heapUsed = () => (gc!(), process.memoryUsage().heapUsed);
@@ -74,7 +76,7 @@ const STEPS = {
     return {};
   },
   heap: () => ({ used: heapUsed() }),
-  cpu: () => ({ used: Object.values(process.cpuUsage()).reduce((sum, part) => sum + part) / 1000 }),
+  cpu: () => ({ used: cpuUsed() }),
   async letGo() {
     held.finish();
     const outcomes = await held.calls;
