@@ -6,7 +6,7 @@ import { startPostgres } from '../test/support/postgres.js';
 import { startCluster, startRedis, startReplica } from '../test/support/redis.js';
 import { startZooKeeper } from '../test/support/zookeeper.js';
 
-/** Each resolves with `url` or `nodes`, and with `call` if it is one Redis. */
+/** Each resolves with `url` or `nodes`, and with `call` if its Redis CPU is measured. */
 export const SERVERS = {
   redis: () => startRedis(),
   async delayed() {
@@ -28,7 +28,11 @@ export const SERVERS = {
   cluster: startCluster,
   async redlock() {
     const servers = await Promise.all([1, 2, 3, 4, 5].map(() => startRedis()));
-    return { url: `redlock://${servers.map(({ url }) => url).join()}` };
+    return {
+      url: `redlock://${servers.map(({ url }) => url).join()}`,
+      call: async (...args) =>
+        (await Promise.all(servers.map((one) => one.call(...args)))).join(''),
+    };
   },
   postgres: () => startPostgres(),
   mysql: () => startMysql(),

@@ -102,18 +102,6 @@ export const REDIS = [
   })),
 ];
 
-/** Where the time goes in the workloads whose goals are hardest to reach. */
-export const COSTS = [
-  ['200 callers, distinct keys', '@verrou/core, pipelined', peer('the Redis store alone')],
-  ['One caller', '@verrou/core', peer('the Redis store alone')],
-  ['One key, 3 × 12 callers', '@verrou/core'],
-  ['3 permits, 3 × 12 callers', 'redis-semaphore'],
-  ['2 of 4 keys, 3 × 12 callers', 'redlock 5'],
-].map(([title, rival, ...floors]) => ({
-  ...REDIS.find((workload) => workload.title === title),
-  contenders: [OURS[0], ...floors, ALL.find(({ name }) => name === rival)],
-}));
-
 export const STORES = (
   [
     ['Redlock', 'redlock', REDLOCKS],
@@ -138,6 +126,20 @@ export const STORES = (
     { title: `${store}: one caller`, load: distinct(1), goals: { throughput: null } },
   ].map((workload) => ({ ...workload, server, contenders: [...OURS, ...peers] })),
 );
+
+/** Where the time goes in the workloads whose goals are hardest to reach. */
+export const COSTS = [
+  ['200 callers, distinct keys', '@verrou/core, pipelined', peer('the Redis store alone')],
+  ['One caller', '@verrou/core', peer('the Redis store alone')],
+  ['One key, 3 × 12 callers', '@verrou/core'],
+  ['3 permits, 3 × 12 callers', 'redis-semaphore'],
+  ['2 of 4 keys, 3 × 12 callers', 'redlock 5'],
+  ['Redlock: 200 callers, distinct keys', 'redlock 4, pipelined'],
+  ['Redlock: one caller', 'redlock 5'],
+].map(([title, rival, ...floors]) => ({
+  ...[...REDIS, ...STORES].find((workload) => workload.title === title),
+  contenders: [OURS[0], ...floors, ALL.find(({ name }) => name === rival)],
+}));
 
 export const FEATURE_LOADS = Object.fromEntries([
   ...[1, 100, 10_000].flatMap((callers) => [
