@@ -44,6 +44,22 @@ describe('a Lock', () => {
   });
 });
 
+test('waiting for many keys that come free one by one takes a few claims for each', async () => {
+  const store = new MemoryLockStore();
+  const [holder, open] = [openService({ store }), vi.spyOn(store, 'open')];
+  const rival = openService({ store, wait: '1m' });
+  const claim = vi.spyOn(open.mock.results[0]!.value, 'claim');
+  const keys = Array.from({ length: 300 }, (_, index) => `k${1000 + index}`);
+  const held = await Promise.all(keys.map((key) => holder.acquire(key)));
+  const all = rival.acquire(keys);
+  for (const lock of held) {
+    while ((await holder.inspect(lock.keys[0]!))?.waiting !== 1) await nextTurn();
+    await lock.release();
+  }
+  expect((await all).keys).toEqual(keys);
+  expect(claim.mock.calls.length).toBeLessThan(20 * keys.length);
+});
+
 test('a signal gives up waiting with its reason, and keeps no listener', async () => {
   const locks = openService();
   const holder = await locks.acquire('k');

@@ -5,7 +5,7 @@ import type { Place } from '../ordered/entry.js';
 import { endOf } from './leases.js';
 
 /** A transaction's records share one revision, so each notes its rank, which is below this. */
-export const RANKS = 128;
+const RANKS = 128;
 
 /** A ticket as etcd has it. */
 export interface EtcdPlace extends Place, Required<HolderRecord> {
