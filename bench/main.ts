@@ -1,5 +1,5 @@
 // npm run bench -- [redis] [costs] [stores] [features] [scale] [--only workload] [--against peer]
-//   [--rounds 3] [--chart file.svg]
+//   [--rounds 5] [--chart file.svg]
 import 'reflect-metadata';
 import { writeFileSync } from 'node:fs';
 import { arch, availableParallelism } from 'node:os';
@@ -15,7 +15,7 @@ const { values, positionals } = parseArgs({
   options: {
     only: { type: 'string', default: '' },
     against: { type: 'string', default: '' },
-    rounds: { type: 'string', default: '3' },
+    rounds: { type: 'string', default: '5' },
     chart: { type: 'string' },
   },
 });
