@@ -1,4 +1,5 @@
 // Each peer in its cheapest form: no watchdog unless the workload holds locks, and 10 ms retries.
+import { hash } from 'node:crypto';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { promisify } from 'node:util';
 import { Redis } from 'ioredis';
@@ -150,7 +151,9 @@ export const PEERS = {
       import('knex'),
     ]);
     const client = url.startsWith('mysql') ? 'mysql2' : 'pg';
-    return verrouOn(knexStore({ connection: knex({ client, connection: url }) }));
+    const withLock = await verrouOn(knexStore({ connection: knex({ client, connection: url }) }));
+    // Its column holds 255 characters.
+    return (key, work) => withLock(key.length > 255 ? hash('sha1', key) : key, work);
   },
 
   async "etcd3's lock"({ url }) {
@@ -175,8 +178,10 @@ export const PEERS = {
     const client = zookeeper.createClient(new URL(url).host);
     client.connect();
     const call = (method, ...args) => promisify(client[method]).call(client, ...args);
+    // One root, because the server keeps statistics for every top-level name.
+    await call('mkdirp', '/recipe');
     return around(async (key) => {
-      const parent = `/recipe-${encodeURIComponent(key)}`;
+      const parent = `/recipe/${encodeURIComponent(key)}`;
       const join = () => call('create', `${parent}/n`, zookeeper.CreateMode.EPHEMERAL_SEQUENTIAL);
       const path = await join().catch(() => call('create', parent).then(join, join));
       for (;;) {
