@@ -53,7 +53,7 @@ test('waiting for many keys that come free one by one takes a few claims for eac
   const held = await Promise.all(keys.map((key) => holder.acquire(key)));
   const all = rival.acquire(keys);
   for (const lock of held) {
-    while ((await holder.inspect(lock.keys[0]!))?.waiting !== 1) await nextTurn();
+    await until('it waits', async () => (await holder.inspect(lock.keys[0]!))?.waiting === 1);
     await lock.release();
   }
   expect((await all).keys).toEqual(keys);
