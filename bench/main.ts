@@ -1,5 +1,5 @@
-// npm run bench -- [redis] [costs] [stores] [features] [scale] [--only workload] [--against peer]
-//   [--rounds 5] [--chart file.svg]
+// npm run bench -- [redis] [costs] [stores] [sizes] [features] [scale] [--only workload]
+//   [--against peer] [--rounds 5] [--chart file.svg]
 import 'reflect-metadata';
 import { writeFileSync } from 'node:fs';
 import { arch, availableParallelism } from 'node:os';
@@ -8,7 +8,15 @@ import { compete, withContestants } from './contest.js';
 import { MEASURES } from './measures.js';
 import { chart, compare, comparisonTable, shown, table } from './report.js';
 import { scaleTable } from './scale.js';
-import { COSTS, FEATURE_LOADS, FEATURES, REDIS, STORES } from './workloads.js';
+import {
+  COSTS,
+  FEATURE_LOADS,
+  FEATURES,
+  REDIS,
+  SIZE_LOADS,
+  STORES,
+  STORES_AND_PEERS,
+} from './workloads.js';
 
 const { values, positionals } = parseArgs({
   allowPositionals: true,
@@ -61,23 +69,29 @@ async function costTable() {
   return table(['Workload', 'Contender', ...measures.map((name) => MEASURES[name].title)], rows);
 }
 
-function featureTable() {
-  const contenders = FEATURES.filter(({ name }) => name.includes(values.only));
-  return withContestants({ contenders }, async (contestants) => {
-    const rows = contenders.map(({ name }) => [name]);
-    for (const load of Object.values(FEATURE_LOADS)) {
-      const results = await compete(contestants, { load }, { rounds, duration: 400 });
-      results.forEach((result, index) => rows[index]!.push(shown(result, 'throughput')));
-    }
-    return table(['Calls/s with callers:', ...Object.keys(FEATURE_LOADS)], rows);
-  });
+/** Each group's contenders run side by side, on servers that stop before the next group starts. */
+async function loadTable(groups, loads) {
+  const rows: unknown[] = [];
+  for (const group of groups) {
+    const contenders = group.filter(({ name }) => name.includes(values.only));
+    const lines = contenders.map(({ name }) => [name]);
+    await withContestants({ contenders }, async (contestants) => {
+      for (const load of Object.values(loads)) {
+        const results = await compete(contestants, { load }, { rounds, duration: 400 });
+        results.forEach((result, index) => lines[index].push(shown(result, 'throughput')));
+      }
+    });
+    rows.push(...lines);
+  }
+  return table(['Calls/s with callers:', ...Object.keys(loads)], rows);
 }
 
 const SUITES = {
   redis: () => comparePeers(REDIS),
   costs: costTable,
   stores: () => comparePeers(STORES),
-  features: featureTable,
+  sizes: () => loadTable(STORES_AND_PEERS, SIZE_LOADS),
+  features: () => loadTable([FEATURES], FEATURE_LOADS),
   scale: scaleTable,
 };
 const chosen = positionals.length > 0 ? positionals : ['redis'];

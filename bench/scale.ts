@@ -27,7 +27,11 @@ async function take(contestant, step, count) {
   const heap = async () => (await sleep(2200), (await contestant.ask('heap'))[0].used);
   const before = await heap();
   const [, taking] = await timed(() =>
-    contestant.ask(step, { name: `r${runs++}`, count, spread: 0 }),
+    contestant.ask(step, {
+      name: `r${runs++}`.padEnd(contestant.keyLength, '-'),
+      count,
+      spread: 0,
+    }),
   );
   return `${figure(taking)} ms to take, ${figure(((await heap()) - before) / count)} bytes each`;
 }
@@ -59,35 +63,39 @@ async function queueUp(contestant, callers) {
 /** How time and memory grow with the number of held locks and of waiters. */
 export async function scaleTable() {
   const rows: unknown[][] = [];
-  for (const [title, run, options, via = 'decorator'] of [
+  for (const [title, run, options, via = 'decorator', keyLength = 0] of [
     ['running `@WithLock` calls', holdAndList, undefined],
+    ['running calls on 1 KB keys', holdAndList, undefined, 'decorator', 1000],
     ['locks from `acquire()`', acquireAndKeep, undefined, 'acquire'],
     ['waiters on one key', queueUp, { wait: '1h' }],
     ['`fair` waiters on one key', queueUp, { wait: '1h', fair: true }],
   ] as any[]) {
-    await withContestants({ contenders: [{ name: title, via }], options }, async ([contestant]) => {
-      // The slow log counts wall time, so Redis should not have to wait for a core.
-      if (process.getuid?.() === 0) setPriority(contestant.server.process.pid, -20);
-      await contestant.server.call(
-        'config',
-        'set',
-        'slowlog-log-slower-than',
-        1000,
-        'slowlog-max-len',
-        100_000,
-      );
-      for (const size of [SIZES[0], ...SIZES]) {
-        await contestant.server.call('slowlog', 'reset');
-        const [cost, more, failed] = await run(contestant, size);
-        rows.push([
-          `${figure(size)} ${title}`,
-          [cost, more].filter(Boolean).join(', '),
-          failed,
-          await slowScripts(contestant.server),
-        ]);
-      }
-      rows.splice(-SIZES.length - 1, 1);
-    });
+    await withContestants(
+      { contenders: [{ name: title, via, keyLength }], options },
+      async ([contestant]) => {
+        // The slow log counts wall time, so Redis should not have to wait for a core.
+        if (process.getuid?.() === 0) setPriority(contestant.server.process.pid, -20);
+        await contestant.server.call(
+          'config',
+          'set',
+          'slowlog-log-slower-than',
+          1000,
+          'slowlog-max-len',
+          100_000,
+        );
+        for (const size of [SIZES[0], ...SIZES]) {
+          await contestant.server.call('slowlog', 'reset');
+          const [cost, more, failed] = await run(contestant, size);
+          rows.push([
+            `${figure(size)} ${title}`,
+            [cost, more].filter(Boolean).join(', '),
+            failed,
+            await slowScripts(contestant.server),
+          ]);
+        }
+        rows.splice(-SIZES.length - 1, 1);
+      },
+    );
   }
   return table(['Load', 'Cost', 'Failed or lost', 'Longest script, ms'], rows);
 }

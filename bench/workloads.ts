@@ -102,15 +102,15 @@ export const REDIS = [
   })),
 ];
 
-export const STORES = (
-  [
-    ['Redlock', 'redlock', REDLOCKS],
-    ['PostgreSQL', 'postgres', [peer('Verrou on SQL')]],
-    ['MariaDB', 'mysql', [peer('Verrou on SQL')]],
-    ['etcd', 'etcd', [peer("etcd3's lock")]],
-    ['ZooKeeper', 'zookeeper', [peer('a ZooKeeper recipe')]],
-  ] as const
-).flatMap(([store, server, peers]) =>
+const OTHER_STORES = [
+  ['Redlock', 'redlock', REDLOCKS],
+  ['PostgreSQL', 'postgres', [peer('Verrou on SQL')]],
+  ['MariaDB', 'mysql', [peer('Verrou on SQL')]],
+  ['etcd', 'etcd', [peer("etcd3's lock")]],
+  ['ZooKeeper', 'zookeeper', [peer('a ZooKeeper recipe')]],
+] as const;
+
+export const STORES = OTHER_STORES.flatMap(([store, server, peers]) =>
   [
     {
       title: `${store}: 200 callers, distinct keys`,
@@ -141,13 +141,22 @@ export const COSTS = [
   contenders: [OURS[0], ...floors, ALL.find(({ name }) => name === rival)],
 }));
 
-export const FEATURE_LOADS = Object.fromEntries([
-  ...[1, 100, 10_000].flatMap((callers) => [
+export const SIZE_LOADS = Object.fromEntries(
+  [1, 100, 10_000].flatMap((callers) => [
     [`${callers}, short`, distinct(callers)],
     [`${callers}, 1 KB`, distinct(callers, 1000)],
   ]),
-  ...[100, 10_000].map((callers) => [`${callers}, one key`, hot(callers)]),
-]);
+);
+
+export const FEATURE_LOADS = {
+  ...SIZE_LOADS,
+  '100, one key': hot(100),
+  '10000, one key': hot(10_000),
+};
+
+export const STORES_AND_PEERS = OTHER_STORES.map(([store, server, peers]) =>
+  [OURS[0], ...peers].map((one) => ({ ...one, server, name: `${store}: ${one.name}` })),
+);
 
 export const FEATURES = [
   { name: 'Exclusive', via: 'decorator' },
