@@ -4,4 +4,4 @@ max_line_length = 120
 read_globals = { 'redis', 'cjson', 'KEYS', 'ARGV' }
 
 -- Each version has one of these two.
-files['lib/stores/redis/lua/batch.lua'] = { read_globals = { 'unpack', 'table.unpack' } }
+files['lib/stores/redis/scripts/lua'] = { read_globals = { 'unpack', 'table.unpack' } }

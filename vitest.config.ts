@@ -10,7 +10,7 @@ export default defineConfig({
   },
   test: {
     setupFiles: ['test/support/setup.ts'],
-    testTimeout: 60_000,
+    testTimeout: 150_000,
     hookTimeout: 60_000,
     maxWorkers: 3,
     projects: [

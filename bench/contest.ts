@@ -5,7 +5,7 @@ import { SERVERS } from './servers.js';
 
 /** How long a process has been under load when it is measured as fresh, and again as warm. */
 const FRESH_AFTER = 400;
-const WARM_AFTER = 3000;
+const WARM_AFTER = 2000;
 const ROUND = 800;
 
 /** Hands `use` a function that starts a contender, with the workload's settings or its own. */

@@ -14,15 +14,16 @@ export async function boot(metadata, create: any = 'createApplicationContext') {
 async function load(isLastRelease) {
   if (!isLastRelease)
     return { ...(await import('../lib/index.js')), ...(await import('../lib/url.js')) };
-  const { releasedFile } = await import('../test/support/released.js');
+  const { LAST_RELEASE, releasedFile } = await import('../test/support/released.js');
   // From a copy beside this program, it finds the same Nest as the benchmark does.
   const copy = new URL('released/', import.meta.url);
-  if (!existsSync(copy)) cpSync(dirname(releasedFile('index')), copy, { recursive: true });
+  if (!existsSync(copy))
+    cpSync(dirname(releasedFile(LAST_RELEASE, 'index')), copy, { recursive: true });
   const entryPoint = (name) => import(new URL(`${name}.mjs`, copy).href);
   return { ...(await entryPoint('index')), ...(await entryPoint('url')) };
 }
 
-/** The interfaces that only today's library has, or that most workloads do not need. */
+/** The interfaces that most workloads do not need. */
 function featuredShop(Shop, WithLock) {
   @Injectable()
   class FeaturedShop extends Shop {
@@ -67,7 +68,7 @@ export async function openLibrary({ via, isLastRelease }, { url, nodes, options,
       return work(key);
     }
   }
-  const Shop: any = isLastRelease ? PlainShop : featuredShop(PlainShop, WithLock);
+  const Shop: any = featuredShop(PlainShop, WithLock);
 
   @Injectable({ scope: Scope.REQUEST })
   class PerRequest extends PlainShop {}

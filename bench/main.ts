@@ -1,4 +1,4 @@
-// npm run bench -- [redis] [stores] [sizes] [features] [http] [scale] [availability]
+// npm run bench -- [redis] [stores] [sizes] [features] [http] [scale] [path] [availability] [fleet]
 //   [--only workload] [--against peer] [--all-peers] [--last-release] [--rounds 3] [--limit 30min]
 //   [--chart file.svg]
 import 'reflect-metadata';
@@ -6,8 +6,10 @@ import { writeFileSync } from 'node:fs';
 import { arch, availableParallelism } from 'node:os';
 import { parseArgs } from 'node:util';
 import ms from 'ms';
+import { fleetTables } from './availability-fleet.js';
 import { availabilityTable } from './availability.js';
 import { compete, competeUnderLoads } from './contest.js';
+import { pathTable } from './path.js';
 import { chart, compare, comparisonTable, printProgress, shown, table } from './report.js';
 import { scaleTable } from './scale.js';
 import {
@@ -78,8 +80,10 @@ const SUITES = {
   sizes: () => loadTable(STORES_AND_PEERS, SIZE_LOADS),
   features: () => loadTable([FEATURES], FEATURE_LOADS),
   http: () => loadTable([HTTP], HTTP_LOADS),
-  scale: scaleTable,
+  path: () => pathTable([OURS, ...(values['last-release'] ? [LAST_RELEASE] : [])]),
+  scale: () => scaleTable(values.only),
   availability: availabilityTable,
+  fleet: fleetTables,
 };
 const chosen = positionals.length > 0 ? positionals : ['redis'];
 if (!chosen.every((suite) => Object.hasOwn(SUITES, suite))) {
@@ -99,3 +103,5 @@ for (const suite of chosen) {
   clearTimeout(timeLimit);
 }
 if (values.chart) writeFileSync(values.chart, chart(charted));
+// The path suite has opened applications in this process.
+process.exit();

@@ -6,6 +6,7 @@ export const MEASURES = {
   throughput: { title: 'calls/s', higherIsBetter: true },
   p99: { title: 'p99 wait, ms' },
   added: { title: 'median time added, ms' },
+  addedMean: { title: 'mean time added, ms' },
   addedP99: { title: 'p99 time added, ms' },
   idle: { title: 'idle between holders, ms' },
   clientCpu: { title: 'client CPU per call, µs' },
@@ -64,7 +65,13 @@ async function runLoad(contestant, step, load) {
 export async function measureOrdinary(contestant, load) {
   const { results, measured } = await runLoad(contestant, 'callAtRandom', load);
   const added = results.flatMap((result) => result.added);
-  return { ...measured, added: percentile(added, 0.5), addedP99: percentile(added, 0.99) };
+  const addedMean = added.reduce((total, one) => total + one) / added.length;
+  return {
+    ...measured,
+    added: percentile(added, 0.5),
+    addedMean,
+    addedP99: percentile(added, 0.99),
+  };
 }
 
 /** One round in which this process sends requests to the contestant's endpoint. */

@@ -61,7 +61,7 @@ async function queueUp(contestant, callers) {
 }
 
 /** How time and memory grow with the number of held locks and of waiters. */
-export async function scaleTable() {
+export async function scaleTable(only) {
   const rows: unknown[][] = [];
   for (const [title, run, options, via = 'decorator', keyLength = 0] of [
     ['running `@WithLock` calls', holdAndList, undefined],
@@ -70,6 +70,7 @@ export async function scaleTable() {
     ['waiters on one key', queueUp, { wait: '1h' }],
     ['`fair` waiters on one key', queueUp, { wait: '1h', fair: true }],
   ] as any[]) {
+    if (!title.includes(only)) continue;
     await withServers({ options }, async (start) => {
       const contestant = await start({ name: title, via, keyLength });
       // The slow log counts wall time, so Redis should not have to wait for a core.

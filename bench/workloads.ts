@@ -24,21 +24,23 @@ const ALL = [
 const distinct = (callers, keyLength = 0) => ({ callers, keyLength, work: 'none' });
 const hot = (callers, work = 'turn', hotKeys = 1) => ({ callers, work, hotKeys });
 
+const ORDINARY = {
+  peers: ALL,
+  strongest: ['@verrou/core', 'redis-semaphore', 'node-redisson'],
+  processes: 3,
+  measure: measureOrdinary,
+  freshOnly: true,
+  load: { perSecond: 400, keyCount: 2000, workTime: 5, duration: 6000 },
+  measures: ['added', 'addedMean', 'addedP99', 'clientCpu'],
+};
+
 /**
  * `strongest` names the peers that do best in a workload, which keeps the default run short.
  * `--all-peers` checks that choice.
  */
 export const REDIS = [
-  {
-    title: 'Ordinary load',
-    peers: ALL,
-    strongest: ['@verrou/core', 'redis-semaphore', 'node-redisson'],
-    processes: 3,
-    measure: measureOrdinary,
-    freshOnly: true,
-    load: { perSecond: 400, keyCount: 2000, workTime: 5, duration: 6000 },
-    measures: ['added', 'addedP99', 'clientCpu'],
-  },
+  { title: 'Ordinary load', ...ORDINARY },
+  { title: 'The same with a round trip of 1 ms', ...ORDINARY, server: 'distant' },
   {
     title: 'One caller',
     peers: ALL,

@@ -1,6 +1,7 @@
 export { countHolders } from './contract/admission.js';
 export {
   LockBusyError,
+  LockDeadlockError,
   LockError,
   LockKeyError,
   LockLostError,
@@ -11,7 +12,7 @@ export type * from './contract/lock.js';
 export * from './contract/store.js';
 export type { Leadership } from './core/jobs/election.js';
 export type { LockKeys } from './core/calls/keys.js';
-export { currentLock } from './core/holding/lock-context.js';
+export { currentLock } from './core/calls/context.js';
 export type { LockEvent, LockHoldEvent, LockWaitEvent } from './core/observing/lock-events.js';
 export type { Duration, LockCallOptions, LockOptions } from './core/calls/options.js';
 export type { Schedule } from './core/jobs/ticks.js';
@@ -27,8 +28,8 @@ export type {
   DistributedLockOptionsFactory,
 } from './nest/module-options.js';
 export * from './nest/lock-error.filter.js';
-export * from './nest/decorators/once-per-tick.decorator.js';
+export { OncePerTick, type OncePerTickOptions } from './nest/decorators/once-per-tick.decorator.js';
 export { WithLock, type WithLockOptions } from './nest/decorators/with-lock.decorator.js';
 export { MemoryLockStore } from './stores/memory/memory-lock.store.js';
 export { RedisLockStore, type RedisLockStoreOptions } from './stores/redis/redis-lock.store.js';
-export type { RedisSource } from './stores/redis/redis-source.js';
+export type { RedisSource } from './stores/redis/config/source.js';

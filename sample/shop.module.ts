@@ -3,6 +3,8 @@ import { ScheduleModule } from '@nestjs/schedule';
 import { DistributedLockModule, type LockStore } from 'nestjs-distributed-lock';
 import { AccountController } from './accounts/account.controller.js';
 import { TransferService } from './accounts/transfer.service.js';
+import { CartController } from './carts/cart.controller.js';
+import { CartService } from './carts/cart.service.js';
 import { CouponController } from './coupons/coupon.controller.js';
 import { CouponService } from './coupons/coupon.service.js';
 import { Database } from './database.js';
@@ -13,8 +15,14 @@ import { SeatService } from './seats/seat.service.js';
 
 @Module({
   imports: [ScheduleModule.forRoot()],
-  controllers: [CouponController, AccountController, ReportController, SeatController],
-  providers: [CouponService, TransferService, StockCountJob, SeatService],
+  controllers: [
+    CouponController,
+    AccountController,
+    ReportController,
+    SeatController,
+    CartController,
+  ],
+  providers: [CouponService, TransferService, StockCountJob, SeatService, CartService],
 })
 export class ShopModule {
   static on(store: LockStore, dataFile: string): DynamicModule {

@@ -5,9 +5,10 @@ import { buildSync } from 'esbuild';
 const bundles = new Map();
 
 /** Compiles a file, with the library's source, into a program beside the packages that it uses. */
-export function bundle(file) {
-  if (!bundles.has(file)) {
-    const cache = join(file.startsWith('bench/') ? 'bench' : '.', 'node_modules/.cache');
+export function bundle(file, packagesIn = file.startsWith('bench/') ? 'bench' : '.') {
+  const id = `${file} ${packagesIn}`;
+  if (!bundles.has(id)) {
+    const cache = join(packagesIn, 'node_modules/.cache');
     mkdirSync(cache, { recursive: true });
     const outdir = mkdtempSync(join(cache, 'bundle-'));
     buildSync({
@@ -21,9 +22,9 @@ export function bundle(file) {
       target: 'node20',
       packages: 'external',
     });
-    bundles.set(file, join(outdir, `${parse(file).name}.mjs`));
+    bundles.set(id, join(outdir, `${parse(file).name}.mjs`));
   }
-  return bundles.get(file);
+  return bundles.get(id);
 }
 
 export function removeBundles() {

@@ -11,6 +11,7 @@ export const SERVERS = [
   { program: 'zkServer.sh', apt: 'zookeeper', brew: 'zookeeper' },
   { program: 'luacheck', apt: 'lua-check', brew: 'luacheck' },
   { program: 'lua5.4', apt: 'lua5.4', brew: 'lua' },
+  { program: 'tmux', apt: 'tmux', brew: 'tmux' },
   { program: 'openssl', apt: 'openssl', brew: 'openssl' },
 ];
 

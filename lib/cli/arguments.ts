@@ -7,6 +7,7 @@ export const HELP = `Usage: nestjs-distributed-lock <command> [options]
 
 Commands:
   list [prefix]     Every held key, or those that start with the prefix
+  top [prefix]      The keys with the most waiters, refreshed each second. Press q to leave
   show <key>        Who holds a key
   release <key>     Break a lock, after asking
   doctor            Take and release a lock, and print which safeguards are on
@@ -25,11 +26,11 @@ Options:
 Exit codes: 0 done, 1 not held, 2 bad usage, 3 store unavailable, 4 not confirmed
 `;
 
-const COMMAND_NAMES = ['list', 'show', 'release', 'doctor'] as const;
+const COMMAND_NAMES = ['list', 'top', 'show', 'release', 'doctor'] as const;
 
 export interface Invocation {
   readonly command: (typeof COMMAND_NAMES)[number];
-  /** For `list`, the start of the keys. */
+  /** For `list` and `top`, the start of the keys. */
   readonly key: string;
   /** Set unless `config` is. */
   readonly url?: string;
@@ -59,11 +60,13 @@ export function readArguments(args: string[]): Invocation | undefined {
   if (values.help || typed.toLowerCase() === 'help') return undefined;
   const command = COMMAND_NAMES.find((name) => name === typed.toLowerCase());
   if (!command) {
-    throw new TypeError(`The command must be list, show, release or doctor, not ${quote(typed)}`);
+    throw new TypeError(
+      `The command must be list, top, show, release or doctor, not ${quote(typed)}`,
+    );
   }
   if (command === 'doctor') {
     if (key !== '') throw new TypeError('doctor takes no key');
-  } else if (extra.length > 0 || (command !== 'list' && key === '')) {
+  } else if (extra.length > 0 || (command !== 'list' && command !== 'top' && key === '')) {
     throw new TypeError(`${command} takes one key; quote it if it has spaces`);
   }
   if (values.owner !== undefined && command !== 'release') {

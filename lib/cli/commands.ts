@@ -3,6 +3,7 @@ import { quote, type LockInfo } from '../contract/index.js';
 import type { Inspector } from '../core/observing/inspector.js';
 import { EXIT, type Invocation } from './arguments.js';
 import { json, table } from './output.js';
+import { top } from './top.js';
 
 /** Prints its result and answers with the exit code. */
 type Command = (inspector: Inspector, invocation: Invocation) => Promise<number>;
@@ -55,4 +56,4 @@ async function confirms(question: string): Promise<boolean> {
   return !first.done && /^y(es)?$/i.test(first.value.trim());
 }
 
-export const COMMANDS = { list, show, release };
+export const COMMANDS = { list, top, show, release };

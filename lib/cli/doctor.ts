@@ -1,7 +1,6 @@
 import { randomUUID } from 'node:crypto';
 import { printable, type Safeguard } from '../contract/index.js';
 import type { Locker } from '../core/locker.js';
-import { Inspector } from '../core/observing/inspector.js';
 import { EXIT, type Invocation } from './arguments.js';
 import { aligned, json } from './output.js';
 
@@ -16,12 +15,10 @@ interface Diagnosis {
 export async function doctor(locker: Locker, invocation: Invocation): Promise<number> {
   const failure = await tryLock(locker);
   // A server that grants no lock may still be able to say why.
-  const safeguards = await new Inspector(locker.gateway, locker.activity)
-    .safeguards()
-    .catch((error: unknown) => {
-      if (failure === null) throw error;
-      return [];
-    });
+  const safeguards = await locker.inspector.safeguards().catch((error: unknown) => {
+    if (failure === null) throw error;
+    return [];
+  });
   const diagnosis = { store: locker.gateway.store.name, failure, safeguards };
   console.log(invocation.json ? json(diagnosis) : describe(diagnosis));
   return failure === null ? EXIT.done : EXIT.unavailable;
@@ -30,7 +27,7 @@ export async function doctor(locker: Locker, invocation: Invocation): Promise<nu
 function tryLock(locker: Locker): Promise<string | null> {
   const settings = locker.settingsFor({ wait: 3000, maxHold: Infinity }, 'doctor');
   return locker
-    .run(`doctor:${randomUUID()}`, settings, () => {})
+    .run(locker.newCall(`doctor:${randomUUID()}`, settings), () => {})
     .then(
       () => null,
       (error: Error) => error.message,

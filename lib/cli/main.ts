@@ -1,6 +1,5 @@
 #!/usr/bin/env node
 import { LockUnavailableError, printable } from '../contract/index.js';
-import { Inspector } from '../core/observing/inspector.js';
 import { createLocker } from '../nest/module-options.js';
 import { EXIT, HELP, readArguments } from './arguments.js';
 import { COMMANDS } from './commands.js';
@@ -19,7 +18,7 @@ async function main(): Promise<number> {
   const locker = createLocker(await loadOptions(invocation), SILENT);
   try {
     if (command === 'doctor') return await doctor(locker, invocation);
-    return await COMMANDS[command](new Inspector(locker.gateway, locker.activity), invocation);
+    return await COMMANDS[command](locker.inspector, invocation);
   } finally {
     await locker.shutdown.close();
   }

@@ -1,4 +1,5 @@
 import { HttpException, HttpStatus } from '@nestjs/common';
+import type { HolderIdentity } from './lock.js';
 
 /** Names the kind of a `LockError`. It is also in the response body. */
 export type LockErrorCode = 'LOCK_BUSY' | 'LOCK_UNAVAILABLE' | 'LOCK_LOST' | 'LOCK_KEY';
@@ -27,10 +28,25 @@ export abstract class LockError extends HttpException {
 
 /** Someone else held the lock for all of `wait`. HTTP 409. The work did not run. */
 export class LockBusyError extends LockError {
-  override readonly name = 'LockBusyError';
+  override readonly name: string = 'LockBusyError';
+  /** Who was in the way, or `null` if that is unknown. It is not in the response body. */
+  readonly holder: HolderIdentity | null;
 
-  constructor(key: string, reason: string) {
+  constructor(key: string, reason: string, holder: HolderIdentity | null = null) {
     super('LOCK_BUSY', key, `Lock ${quote(key)} is busy: ${reason}`, undefined);
+    this.holder = holder;
+  }
+}
+
+/** Calls waited for each other in a circle, and this one gave up so that the others can go on. */
+export class LockDeadlockError extends LockBusyError {
+  override readonly name = 'LockDeadlockError';
+  /** The keys of the circle, from the one that this call waited for. */
+  readonly cycle: readonly string[];
+
+  constructor(cycle: readonly string[], reason: string, holder: HolderIdentity | null = null) {
+    super(cycle[0]!, reason, holder);
+    this.cycle = cycle;
   }
 }
 
@@ -50,8 +66,10 @@ export class LockLostError extends LockError {
   /** What the work returned, if it ran to its end. */
   result?: unknown;
 
-  constructor(key: string, reason: string, cause?: unknown) {
-    super('LOCK_LOST', key, `Lock ${quote(key)} was lost: ${reason}`, cause);
+  /** @param method The method or the `label` of the call that held it. */
+  constructor(key: string, reason: string, cause?: unknown, method?: string) {
+    const where = method === undefined ? '' : ` (in ${printable(method)})`;
+    super('LOCK_LOST', key, `Lock ${quote(key)} was lost: ${reason}${where}`, cause);
   }
 }
 

@@ -51,12 +51,20 @@ export interface LockHolder {
   readonly fencingToken: number | null;
 }
 
+/** The process and the method that hold a key. */
+export interface HolderIdentity {
+  readonly host: string;
+  readonly pid: number;
+  /** `Class.method` for a decorator, or the `label` of a service call. */
+  readonly label: string;
+}
+
 /** A held key. */
 export interface LockInfo {
   /** Without the prefix. */
   readonly key: string;
   /** One holder, or several for a shared lock or a semaphore. */
   readonly holders: readonly LockHolder[];
-  /** Places in the store's queue. Callers in one instance's line for a key share one place. */
+  /** Places in the store's queue. One instance's callers share a place while their waits are short. */
   readonly waiting: number;
 }

@@ -74,6 +74,7 @@ const READERS = {
   reentrant: oneOf(true, false),
   transactional: oneOf(true, false),
   isGlobal: oneOf(true, false),
+  recordKeys: oneOf(true, false),
   createTables: oneOf(true, false),
   schema: text(63),
   credentials: {

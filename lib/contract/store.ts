@@ -26,6 +26,11 @@ export interface Ticket {
    * are granted. While one of their keys is taken, a store may refuse the others with no `blocker`.
    */
   readonly group?: object;
+  /**
+   * The store's own notes on this ticket, which the core never reads. Every call for a ticket gets
+   * this same object, so a store need not look it up by its owner. It starts as `undefined`.
+   */
+  storeState?: unknown;
 }
 
 /** The ticket holds the lock. */
@@ -153,6 +158,11 @@ export interface LockStore {
   readonly name: string;
   /** What this store cannot give, each with the reason. The core refuses such calls. */
   readonly unsupported?: Readonly<Partial<Record<LockFeature, string>>>;
+  /**
+   * Whether it clears a hold that was released with `keepFor` away by itself. Otherwise the core
+   * remembers the ticket, and releases it again once that time is over.
+   */
+  readonly clearsKeptHolds?: boolean;
   /** Starts connecting and returns at once. It must not fail because the server is down. */
   open(context: StoreContext): StoreConnection;
 }

@@ -1,5 +1,5 @@
-import type { Acquirer } from './acquiring/acquirer.js';
-import type { LockEvents } from './observing/lock-events.js';
+import type { Call } from './calls/call.js';
+import type { Locker } from './locker.js';
 
 /** How often, in milliseconds, shutdown looks for calls whose grace is over. */
 const SWEEP_EVERY = 20;
@@ -23,7 +23,7 @@ type ShutdownState =
  * from its own start if that is later.
  */
 export class Shutdown {
-  private state: ShutdownState = 'running';
+  state: ShutdownState = 'running';
   private readonly tasks = new Set<Task>();
   private startedAt = Infinity;
   private draining: Promise<void> | undefined;
@@ -31,20 +31,16 @@ export class Shutdown {
   private isSweepDue = false;
   private disconnecting: Promise<void> | undefined;
   private onIdle: (() => void) | undefined;
+  private onForgotten: ((call: Call) => void) | undefined;
 
   constructor(
-    private readonly acquirer: Acquirer,
-    private readonly events: LockEvents,
+    private readonly locker: Locker,
     private readonly grace: number,
   ) {}
 
-  get begun(): boolean {
-    return this.state !== 'running';
-  }
-
   /** Whether `drain` would have anything to wait for. */
   get hasRunningWork(): boolean {
-    return this.tasks.size > 0 || this.acquirer.holds.all().some((hold) => hold.runsWork);
+    return this.tasks.size > 0 || this.runningWork().length > 0;
   }
 
   track(task: Task): void {
@@ -63,16 +59,39 @@ export class Shutdown {
     return (this.closing ??= this.closeOnce());
   }
 
-  private async drainOnce(): Promise<void> {
-    const { holds, activity, gateway } = this.acquirer;
+  /** Starts the grace. Other modules may wait for locked work in any hook, so this comes first. */
+  begin(): void {
+    if (this.state !== 'running') return;
     this.state = 'draining';
-    this.startedAt = gateway.clock.now();
-    activity.listen(() => this.activityChanged());
+    this.startedAt = this.locker.clock.now();
     this.activityChanged();
-    const tasks = [...this.tasks];
-    for (const task of tasks) task.stop?.();
-    const ended = [holds.runningWorkEnded(), ...tasks.map(({ done }) => done)];
-    await gateway.clock.waitAtMost(this.grace, Promise.allSettled(ended));
+    for (const task of this.tasks) task.stop?.();
+  }
+
+  /** @param forgotten A call that has just been released or lost. */
+  activityChanged(forgotten?: Call): void {
+    if (forgotten) this.onForgotten?.(forgotten);
+    if (this.locker.activity > 0) {
+      this.sweepSoon();
+    } else if (this.state === 'closed') {
+      this.onIdle?.();
+      this.disconnectWhenIdle().catch(() => {});
+    }
+  }
+
+  private runningWork(): Call[] {
+    return this.locker.calls.toArray().filter((call) => call.runsWork && call.state !== 'waiting');
+  }
+
+  private async drainOnce(): Promise<void> {
+    this.begin();
+    const running = new Set(this.runningWork());
+    const workEnded = new Promise<void>((resolve) => {
+      if (running.size === 0) resolve();
+      this.onForgotten = (call) => running.delete(call) && running.size === 0 && resolve();
+    });
+    const ended = [workEnded, ...[...this.tasks].map(({ done }) => done)];
+    await this.locker.clock.waitAtMost(this.grace, Promise.allSettled(ended));
   }
 
   private async closeOnce(): Promise<void> {
@@ -82,28 +101,19 @@ export class Shutdown {
     this.sweep();
     this.activityChanged();
     // Calls that keep coming must not hold the shutdown up for ever.
-    await this.acquirer.gateway.clock.waitAtMost(this.grace, idle);
+    await this.locker.clock.waitAtMost(this.grace, idle);
     this.sweep();
     try {
       await this.disconnectWhenIdle();
     } finally {
-      this.events.complete();
-    }
-  }
-
-  private activityChanged(): void {
-    if (!this.acquirer.activity.isIdle) {
-      this.sweepSoon();
-    } else if (this.state === 'closed') {
-      this.onIdle?.();
-      this.disconnectWhenIdle().catch(() => {});
+      this.locker.events.subject.complete();
     }
   }
 
   private sweepSoon(): void {
     if (this.isSweepDue) return;
     this.isSweepDue = true;
-    this.acquirer.gateway.clock.after(SWEEP_EVERY, () => {
+    this.locker.clock.after(SWEEP_EVERY, () => {
       this.isSweepDue = false;
       this.sweep();
       this.activityChanged();
@@ -112,21 +122,22 @@ export class Shutdown {
 
   /** Deals with the calls whose grace is over. */
   private sweep(): void {
-    const { holds, gateway } = this.acquirer;
+    const { calls, clock } = this.locker;
     const isClosed = this.state === 'closed';
-    const now = gateway.clock.now();
+    const now = clock.now();
     const isLate = (since: number): boolean => now >= Math.max(since, this.startedAt) + this.grace;
-
-    // While the application is up, a wait with an end of its own is left to reach it.
-    this.acquirer.turnAway(
-      ({ startedAt, settings }) => isLate(startedAt) && (isClosed || settings.wait === Infinity),
-      new Error('the application is shutting down'),
-    );
+    const refusal = new Error('the application is shutting down');
     const reason = `it was still held at the end of shutdownGrace (${this.grace} ms)`;
-    for (const hold of holds.all()) {
-      if (hold.announcedAt === undefined || !isLate(hold.announcedAt)) continue;
-      if (isClosed) hold.giveUp(reason);
-      else hold.interrupt(reason);
+    // From the last, so that no ticket is made for a waiter who is about to leave too.
+    const lastFirst = calls.toArray().reverse();
+    for (const { waiter, startedAt, settings } of lastFirst) {
+      // While the application is up, a wait with an end of its own is left to reach it.
+      if (isLate(startedAt) && (isClosed || settings.wait === Infinity)) waiter?.fail(refusal);
+    }
+    for (const call of lastFirst) {
+      if (!call.isAnnounced || !isLate(call.grantedAt)) continue;
+      if (isClosed) call.giveUp(reason);
+      else call.interrupt(reason);
     }
   }
 
@@ -136,12 +147,12 @@ export class Shutdown {
 
   /** Gives releases that are under way one `storeTimeout` to land. */
   private async disconnect(): Promise<void> {
-    const { activity, gateway } = this.acquirer;
+    const { gateway } = this.locker;
     // Whatever has just ended may be about to send a release, or to take its next lock.
     await Promise.resolve();
     const landed = new Promise<void>((resolve) => gateway.scheduler.whenIdle(resolve));
-    await gateway.clock.waitAtMost(gateway.timeouts.timeout, landed);
+    await gateway.clock.waitAtMost(gateway.scheduler.timeout, landed);
     this.disconnecting = undefined;
-    if (activity.isIdle) await gateway.disconnect(() => this.activityChanged());
+    if (this.locker.activity === 0) await gateway.disconnect(() => this.activityChanged());
   }
 }

@@ -3,7 +3,12 @@ import type { ConfigurableModuleAsyncOptions, DynamicModule, Provider } from '@n
 import { readOptions } from '../contract/read-options.js';
 import { INTERCEPTOR_SLOT, type InterceptorSlot } from './decorators/interceptor-lookup.js';
 import { DistributedLockService, lockerOf } from './distributed-lock.service.js';
-import { GLOBAL_MARK, LockLifecycle, LockLifecycleModule } from './lock-lifecycle.js';
+import {
+  GLOBAL_MARK,
+  LockDrainingModule,
+  LockLifecycle,
+  LockLifecycleModule,
+} from './lock-lifecycle.js';
 import type { DistributedLockOptions } from './module-options.js';
 
 interface Visibility {
@@ -77,7 +82,7 @@ export class DistributedLockModule {
     return {
       module: DistributedLockModule,
       global,
-      imports: [...imports, LockLifecycleModule],
+      imports: [...imports, LockLifecycleModule, LockDrainingModule],
       providers: [...providers, ...marks, SLOT, SERVICE, SLOT_FILLER],
       exports: [INTERCEPTOR_SLOT, DistributedLockService],
     };

@@ -1,13 +1,15 @@
 import type { Observable } from 'rxjs';
 import type { Lock, LockInfo } from '../contract/index.js';
 import { Election, type Leadership } from '../core/jobs/election.js';
-import { Inspector } from '../core/observing/inspector.js';
+import type { Call } from '../core/calls/call.js';
+import { CallSite } from '../core/calls/call-site.js';
+import { keepLocksDuring } from '../core/nesting/scope.js';
 import { checkKey, type LockKeys } from '../core/calls/keys.js';
 import type { LockEvent } from '../core/observing/lock-events.js';
 import type { Locker } from '../core/locker.js';
 import type { LockCallOptions } from '../core/calls/options.js';
 import type { Settings } from '../core/calls/settings.js';
-import { TICK_OPTIONS, TickRunner } from '../core/jobs/once-per-tick.js';
+import { TICK_OPTIONS } from '../core/jobs/once-per-tick.js';
 import { readSchedule, type Schedule } from '../core/jobs/ticks.js';
 import { LOCK_NAMES, readOptions, type CleanOptions } from '../contract/read-options.js';
 
@@ -29,8 +31,6 @@ export class DistributedLockService {
   readonly events$: Observable<LockEvent>;
   /** @internal */
   readonly locker: Locker;
-  private readonly inspector: Inspector;
-  private readonly ticks: TickRunner;
   /** For calls with no options, which would each build and keep the same one. */
   private readonly plainSettings: Partial<Record<LockMethod, Settings>> = {};
 
@@ -38,8 +38,6 @@ export class DistributedLockService {
   constructor(locker: Locker) {
     this.locker = locker;
     this.events$ = locker.events.stream;
-    this.inspector = new Inspector(locker.gateway, locker.activity);
-    this.ticks = new TickRunner(locker);
   }
 
   /**
@@ -54,12 +52,11 @@ export class DistributedLockService {
   ): Promise<T> {
     try {
       checkWork(work, 'withLock');
-      return this.locker.run(
-        keys,
-        this.settingsFor('withLock', options),
-        (hold) => work(hold.lock),
-        options?.signal,
-      ) as Promise<T>;
+      const call = this.newCall('withLock', keys, options);
+      // oxlint-disable-next-line unbound-method -- it only names a frame of the stack
+      const entry = DistributedLockService.prototype.withLock;
+      if (call.scopes.length > 0) call.site = new CallSite(work, entry);
+      return this.locker.run(call, ({ lock }) => work(lock)) as Promise<T>;
     } catch (error) {
       return Promise.reject(error);
     }
@@ -70,16 +67,15 @@ export class DistributedLockService {
    * re-enters. Rejects with `LockBusyError`, `LockUnavailableError` or `LockKeyError`.
    */
   async acquire(keys: LockKeys, options?: AcquireOptions): Promise<Lock> {
-    const settings = this.settingsFor('acquire', options);
-    const hold = await this.locker.acquire(keys, settings, options?.signal);
-    return hold!.lock;
+    const call = this.newCall('acquire', keys, options);
+    await this.locker.acquire(call);
+    return call.lock;
   }
 
   /** As `acquire`, but resolves `null` if the lock is taken, and `wait` defaults to 0. */
   async tryAcquire(keys: LockKeys, options?: AcquireOptions): Promise<Lock | null> {
-    const settings = this.settingsFor('tryAcquire', options);
-    const hold = await this.locker.acquire(keys, settings, options?.signal);
-    return hold?.lock ?? null;
+    const call = this.newCall('tryAcquire', keys, options);
+    return (await this.locker.acquire(call)) ? call.lock : null;
   }
 
   /**
@@ -90,8 +86,8 @@ export class DistributedLockService {
   async resume(receipt: string, options?: ResumeOptions): Promise<Lock | null> {
     const clean = readOptions(options, ['ttl', 'maxHold', 'label'], 'resume');
     const settings = this.locker.settingsFor(clean, clean.label ?? 'resume');
-    const hold = await this.locker.resume(receipt, settings);
-    return hold?.lock ?? null;
+    const call = await this.locker.resume(receipt, settings);
+    return call?.lock ?? null;
   }
 
   /**
@@ -100,7 +96,7 @@ export class DistributedLockService {
    */
   async keepLocksDuring<T>(work: () => T | PromiseLike<T>): Promise<T> {
     checkWork(work, 'keepLocksDuring', 'first');
-    return this.locker.keepLocksDuring(work);
+    return keepLocksDuring(work);
   }
 
   /**
@@ -115,11 +111,11 @@ export class DistributedLockService {
   ): Promise<T | undefined> {
     checkWork(work, 'oncePerTick', 'third');
     const clean = readOptions(options, ['ttl', 'maxHold', 'label'], 'oncePerTick');
-    return this.ticks.run(
+    return this.locker.ticks.run(
       checkKey(name),
       readSchedule(schedule, 'oncePerTick'),
       this.locker.settingsFor({ ...clean, ...TICK_OPTIONS }, clean.label ?? 'oncePerTick'),
-      (hold) => work(hold.lock),
+      ({ lock }) => work(lock),
     );
   }
 
@@ -142,14 +138,14 @@ export class DistributedLockService {
     return new Election(
       this.locker,
       checkKey(name),
-      this.locker.settingsFor(fixed, clean.label ?? 'lead'),
+      { ...this.locker.settingsFor(fixed, clean.label ?? 'lead'), waitsQuietly: true },
       work,
     );
   }
 
   /** Who holds a key, or `null` if it is free. Rejects with `LockUnavailableError` or `LockKeyError`. */
   inspect(key: string): Promise<LockInfo | null> {
-    return this.inspector.inspect(key);
+    return this.locker.inspector.inspect(key);
   }
 
   /**
@@ -157,7 +153,7 @@ export class DistributedLockService {
    * particular order. Iterating throws `LockUnavailableError` if a page does not come.
    */
   list(keyPrefix = ''): AsyncIterable<LockInfo> {
-    return this.inspector.list(keyPrefix);
+    return this.locker.inspector.list(keyPrefix);
   }
 
   /**
@@ -169,12 +165,16 @@ export class DistributedLockService {
     if (owner === undefined && 'owner' in options) {
       throw new TypeError("forceRelease: owner is undefined; to break anyone's hold, leave it out");
     }
-    return this.inspector.forceRelease(key, owner);
+    return this.locker.inspector.forceRelease(key, owner);
   }
 
   /** Resolves if the store answers within `storeTimeout`; else rejects with `LockUnavailableError`. */
   ping(): Promise<void> {
-    return this.inspector.ping();
+    return this.locker.inspector.ping();
+  }
+
+  private newCall(method: LockMethod, keys: LockKeys, options: LockCallOptions | undefined): Call {
+    return this.locker.newCall(keys, this.settingsFor(method, options), options?.signal);
   }
 
   private settingsFor(method: LockMethod, options: object | undefined): Settings {

@@ -3,7 +3,7 @@ import type { LockStore } from '../contract/index.js';
 import { Locker } from '../core/locker.js';
 import type { LockerOptions } from '../core/calls/options.js';
 import type { LogSink } from '../core/observing/lock-log.js';
-import type { RedisSource } from '../stores/redis/redis-source.js';
+import type { RedisSource } from '../stores/redis/config/source.js';
 import { RedisLockStore } from '../stores/redis/redis-lock.store.js';
 
 /** The module's options. Give exactly one of `redis` and `store`. Bad ones fail the start-up. */

@@ -9,8 +9,8 @@ export interface Linked<T> {
  * A `Set` could do the same, but hashing a new object costs more than a lock can afford.
  */
 export class LinkedList<T extends Linked<T>> {
-  first: T | undefined;
-  last: T | undefined;
+  first: T | undefined = undefined;
+  last: T | undefined = undefined;
   size = 0;
 
   push(member: T): void {

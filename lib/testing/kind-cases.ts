@@ -1,6 +1,6 @@
 import assert from 'node:assert/strict';
 import { setTimeout as sleep } from 'node:timers/promises';
-import type { LockFeature } from '../contract/index.js';
+import { LockDeadlockError, type LockFeature } from '../contract/index.js';
 import { until, type Cases } from './conformance-bench.js';
 import { DETACH_CASES } from './detach-cases.js';
 
@@ -30,6 +30,24 @@ const shared: Cases = {
     }
     await reader.release();
     assert.ok((await writer).held);
+  },
+
+  async 'of three transactions that wait in a circle, exactly one gives up'(bench) {
+    const apps = [await bench.app(), await bench.app(), await bench.app()];
+    let holding = 0;
+    const transactions = apps.map((app, index) =>
+      app.keepLocksDuring(async () => {
+        await app.withLock(`key:${index}`, () => holding++);
+        await until('all hold their first key', () => holding === 3);
+        await app.withLock(`key:${(index + 1) % 3}`, () => {});
+      }),
+    );
+    const errors = (await Promise.allSettled(transactions)).flatMap((outcome) =>
+      outcome.status === 'rejected' ? [outcome.reason as unknown] : [],
+    );
+    assert.equal(errors.length, 1);
+    assert.ok(errors[0] instanceof LockDeadlockError, String(errors[0]));
+    assert.deepEqual(errors[0].cycle.toSorted(), ['key:0', 'key:1', 'key:2']);
   },
 
   async 'the watchdog keeps each reader, and forceRelease can break just one'(bench) {
@@ -85,6 +103,21 @@ const permits: Cases = {
 };
 
 const fair: Cases = {
+  async 'without the option, calls that have waited long stay ahead of a later one'(bench) {
+    const [busy, other] = [await bench.app(), await bench.app()];
+    const holder = await other.acquire('key');
+    const entered: string[] = [];
+    const calls = Array.from({ length: 20 }, () =>
+      busy.withLock('key', () => entered.push('early')),
+    );
+    await until('each has a place', async () => (await other.inspect('key'))?.waiting === 20);
+    calls.push(other.withLock('key', () => entered.push('late')));
+    await until('it waits too', async () => (await other.inspect('key'))?.waiting === 21);
+    await holder.release();
+    await Promise.all(calls);
+    assert.equal(entered.indexOf('late'), 20);
+  },
+
   async 'callers enter in order of arrival, past one who gave up'(bench) {
     const apps = [await bench.app(), await bench.app(), await bench.app()];
     const holder = await apps[0]!.acquire('key', { fair: true });

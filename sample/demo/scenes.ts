@@ -114,6 +114,20 @@ const seatHold: Scene = async ([first, second, third]) => {
   return rival.status === 409 && bought.status === 201 && again.status === 410;
 };
 
+const carts: Scene = async ([first, second]) => {
+  console.log('Two carts lock tea and milk in opposite orders, each in its transaction');
+  const startedAt = performance.now();
+  const answers = await Promise.all([
+    post(first!, '/carts', { items: ['tea', 'milk'] }),
+    post(second!, '/carts', { items: ['milk', 'tea'] }),
+  ]);
+  const attempts = answers.map(({ body }) => Number(body.attempts));
+  const time = Math.round(performance.now() - startedAt);
+  console.log(`  one gets LockDeadlockError and retries: ${attempts.join(' and ')} attempts`);
+  console.log(`  they get ${answers.map(({ status }) => status).join(' and ')} within ${time} ms`);
+  return attempts[0]! + attempts[1]! === 3;
+};
+
 const redisCrash: Scene = async ([first, second], _, redis) => {
   console.log('Redis is killed, and comes back empty, while a report runs');
   if (!redis) {
@@ -144,4 +158,13 @@ const ticks: Scene = async (_, database) => {
   return runs.length > 0 && runs.length <= seconds + 1;
 };
 
-export const SCENES = [coupons, watchdog, transfers, seatHold, redisCrash, frozenHolder, ticks];
+export const SCENES = [
+  coupons,
+  watchdog,
+  transfers,
+  carts,
+  seatHold,
+  redisCrash,
+  frozenHolder,
+  ticks,
+];

@@ -1,9 +1,10 @@
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
-import { LockLostError, MemoryLockStore } from '../../lib/index.js';
+import { LockLostError } from '../../lib/index.js';
 import { aborted, deferred, openService } from '../support/app.js';
 import { loggedLike } from '../support/log.js';
+import { until } from '../support/processes.js';
 
 const nothing = () => {};
 const isHeld = async (locks, key) => (await locks.inspect(key)) !== null;
@@ -46,32 +47,13 @@ test('calls in one scope have a key one after another, on one lock', async () =>
   expect(events).toEqual(['acquired k', 'acquired l', 'released k', 'released l']);
 });
 
-test('opposite orders end in an error that names the transaction and the remedy', async () => {
-  const store = new MemoryLockStore();
-  const bothHold = [deferred(), deferred()];
-  const transfer = (locks, index, first, second) =>
-    locks.keepLocksDuring(async () => {
-      await locks.withLock(first, bothHold[index]!.resolve);
-      await Promise.all(bothHold.map(({ promise }) => promise));
-      await locks.withLock(second, nothing, { wait: index === 0 ? 20 : '20s' });
-    });
-  const outcomes = await Promise.allSettled([
-    transfer(openService({ store }), 0, 'a', 'b'),
-    transfer(openService({ store }), 1, 'b', 'a'),
-  ]);
-  expect(outcomes).toMatchObject([
-    { reason: { message: expect.stringMatching(/A transaction holds the key.*in one list/) } },
-    { status: 'fulfilled' },
-  ]);
-});
-
 test('a loss after the call has returned aborts its signal, is logged, and rejects the scope', async () => {
   const locks = openService();
   const scope = locks.keepLocksDuring(async () => {
     const signal = await locks.withLock('k', (lock) => lock.signal);
     await locks.forceRelease('k');
     await aborted(signal);
-    await expect(locks.withLock('k', nothing)).rejects.toThrow(LockLostError);
+    await expect(locks.withLock('k', nothing, { reentrant: true })).rejects.toThrow(LockLostError);
     return 'committed';
   });
   await expect(scope).rejects.toMatchObject({ name: 'LockLostError', result: 'committed' });
@@ -136,19 +118,117 @@ test('however scopes nest, siblings never see an uncommitted change and nothing 
   await fc.assert(property, { seed: 1, numRuns: 200 });
 });
 
-test("a reader that does not ask to re-enter runs after its writer, as an event's listener does", async () => {
+test.for([
+  ['inside the locked call', {}],
+  ['after the locked call', {}],
+  ['inside the locked call', { shared: true }],
+  ['after the locked call', { permits: 2 }],
+])('a listener that is fired %s with %j enters after the commit', async ([when, options]: any) => {
   const locks = openService();
   const steps: string[] = [];
+  let listener: any;
+  const fire = () =>
+    void (listener = locks.withLock(['a', 'k'], () => steps.push('listener'), options));
   await locks.keepLocksDuring(async () => {
-    let reader: any;
-    await locks.withLock('k', async () => {
-      reader = locks.withLock('k', () => steps.push('read'), { shared: true });
-      await nextTurn();
-      steps.push('written');
-    });
-    await reader;
+    await locks.withLock('k', () => when.startsWith('inside') && fire());
+    if (when.startsWith('after')) fire();
+    // The listener holds nothing while it waits, or the transaction would now wait for it.
+    if (when.startsWith('after')) await locks.withLock('a', nothing);
+    await nextTurn();
+    steps.push('commit');
   });
-  expect(steps).toEqual(['written', 'read']);
+  await listener;
+  expect(steps).toEqual(['commit', 'listener']);
+});
+
+test('a second method that the transaction awaits is named in one warning and in the error', async () => {
+  const locks = openService({ wait: 1200 });
+  const outcomes = await locks.keepLocksDuring(async () => {
+    await locks.withLock('k', nothing, { label: 'Stock.reserve' });
+    const confirm = () => locks.withLock('k', nothing, { label: 'Stock.confirm' }).catch(String);
+    return Promise.all([confirm(), confirm()]);
+  });
+  const explanation = /Stock.confirm waits for its own transaction.*Stock.reserve.*reentrant: true/;
+  expect(outcomes).toEqual([
+    expect.stringMatching(explanation),
+    expect.stringMatching(explanation),
+  ]);
+  expect(loggedLike(explanation)).toHaveLength(1);
+});
+
+test('the same call in the source enters again, but a helper does not let other work in', async () => {
+  const locks = openService({ wait: 20 });
+  const helper = (work) => locks.withLock('k', work);
+  await locks.keepLocksDuring(async () => {
+    for (const line of [1, 2]) expect(await helper(() => line)).toBe(line);
+    await expect(helper(() => 'other work')).rejects.toThrow('its own transaction');
+    await locks.withLock('l', nothing);
+    await expect(locks.withLock('l', nothing)).rejects.toThrow('its own transaction');
+  });
+});
+
+test.for([
+  [{ shared: true }, 30],
+  [{ permits: 10 }, 10],
+] as const)(
+  'thirty calls with %j in one transaction run %i at a time',
+  async ([options, together]) => {
+    const locks = openService();
+    let [inside, most] = [0, 0];
+    async function work() {
+      most = Math.max(most, ++inside);
+      await until('they run together', () => most >= together);
+      inside--;
+    }
+    await locks.keepLocksDuring(() =>
+      Promise.all(Array.from({ length: 30 }, () => locks.withLock('k', work, options))),
+    );
+    expect([most, await isHeld(locks, 'k')]).toEqual([together, false]);
+  },
+);
+
+test("calls in a transaction use each other's permits while others have the rest", async () => {
+  const locks = openService();
+  await locks.acquire('k', { permits: 3 });
+  let [inside, most] = [0, 0];
+  async function work() {
+    most = Math.max(most, ++inside);
+    await until('two run together', () => most >= 2);
+    inside--;
+  }
+  await locks.keepLocksDuring(() =>
+    Promise.all(Array.from({ length: 30 }, () => locks.withLock('k', work, { permits: 3 }))),
+  );
+  expect([most, (await locks.inspect('k'))?.holders.length]).toEqual([2, 1]);
+});
+
+test.for(['its caller', 'its transaction'])(
+  'a reader joins %s, past a writer who waits',
+  async (whom) => {
+    const locks = openService();
+    const read = (work) => locks.withLock('k', work, { shared: true });
+    const [reading, queued] = [deferred(), deferred()];
+    const first = () => (reading.resolve(), queued.promise);
+    const second = () => read(() => 'read');
+    const readers =
+      whom === 'its caller'
+        ? read(() => first().then(second))
+        : locks.keepLocksDuring(() => read(first).then(second));
+    await reading.promise;
+    const writer = locks.withLock('k', () => 'written');
+    await until('the writer waits', async () => (await locks.inspect('k'))?.waiting === 1);
+    queued.resolve();
+    expect(await Promise.all([readers, writer])).toEqual(['read', 'written']);
+  },
+);
+
+test('ten thousand calls on one key in one transaction are all served', async () => {
+  const locks = openService({ wait: '50s' });
+  let served = 0;
+  await locks.keepLocksDuring(() =>
+    Promise.all(Array.from({ length: 10_000 }, () => locks.withLock('k', () => served++))),
+  );
+  expect(served).toBe(10_000);
 });
 
 test('a lock that was re-entered in a scope stays, although its own caller has ended', async () => {

@@ -180,3 +180,21 @@ test('a ticket names the caller who wins with it, who keeps the place of one who
   await winner;
   expect((await other.inspect('k'))?.holders).toMatchObject([{ label: 'Y' }]);
 });
+
+test('the release at the end of holdAtLeast does not overtake the one that ends the call', async () => {
+  const memory = new MemoryLockStore();
+  const keepFors: number[] = [];
+  function open(context) {
+    const connection = memory.open(context);
+    async function release(ticket, keepFor) {
+      if (keepFor > 0) await sleep(keepFor + 50);
+      keepFors.push(Math.sign(keepFor));
+      return connection.release(ticket, keepFor);
+    }
+    return { ...connection, release };
+  }
+  const locks = openService({ store: { name: 'Slow to keep', open }, storeTimeout: '1 min' });
+  await locks.withLock('k', () => {}, { holdAtLeast: 1000 });
+  await until('both have come', () => keepFors.length === 2);
+  expect(keepFors).toEqual([1, 0]);
+});

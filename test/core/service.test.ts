@@ -1,4 +1,5 @@
 import { getEventListeners } from 'node:events';
+import { hostname } from 'node:os';
 import { inspect } from 'node:util';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { map } from 'rxjs';
@@ -167,12 +168,14 @@ describe('events$', () => {
     await locks.forceRelease('k');
     await aborted(lock.signal);
     const time = expect.any(Number);
+    const atOnce = { waitedFor: null, holder: null };
+    const holder = { host: hostname(), pid: process.pid, label: 'outer' };
     expect(events).toEqual(
       [
-        { type: 'acquired', label: 'outer', waitMs: time },
-        { type: 'busy', label: 'tryAcquire', waitMs: time },
+        { type: 'acquired', label: 'outer', waitMs: time, ...atOnce },
+        { type: 'busy', label: 'tryAcquire', waitMs: time, waitedFor: 'k', holder },
         { type: 'released', label: 'outer', holdMs: time },
-        { type: 'acquired', label: 'acquire', waitMs: time },
+        { type: 'acquired', label: 'acquire', waitMs: time, ...atOnce },
         { type: 'lost', label: 'acquire', holdMs: time },
       ].map((event) => ({ key: 'k', keys: ['k'], ...event })),
     );

@@ -1,78 +1,21 @@
 import { randomUUID } from 'node:crypto';
-import { ClsPluginTransactional } from '@nestjs-cls/transactional';
-import { TransactionalAdapterTypeOrm } from '@nestjs-cls/transactional-adapter-typeorm';
 import { BullModule, getQueueToken } from '@nestjs/bullmq';
+import { Controller, Post, Req } from '@nestjs/common';
 import { NestFactory } from '@nestjs/core';
 import { Redis } from 'ioredis';
-import { ClsModule } from 'nestjs-cls';
-import { DataSource } from 'typeorm';
-import {
-  addTransactionalDataSource,
-  initializeTransactionalContext,
-  StorageDriver,
-} from 'typeorm-transactional';
-import { afterAll, expect, onTestFinished, test, vi } from 'vitest';
-import { DistributedLockService } from '../../lib/index.js';
-import { openApp, rootModule } from '../support/app.js';
+import { expect, onTestFinished, test, vi } from 'vitest';
+import { DistributedLockService, LockUnavailableError, WithLock } from '../../lib/index.js';
+import { openApp, openService, rootModule } from '../support/app.js';
 import { startPostgres } from '../support/postgres.js';
-import { until } from '../support/processes.js';
+import { freePort, until } from '../support/processes.js';
 import { startRedis } from '../support/redis.js';
 import { writeExamples } from './examples.js';
 
-const { example } = writeExamples('recipes', ['docs/recipes.md']);
+const { example } = writeExamples('recipes', ['docs/recipes.md', 'docs/testing.md']);
 const recipe = (file) => example(`docs/recipes.md/${file}.ts`);
 
 const [postgres, redis] = await Promise.all([startPostgres(['fsync=off']), startRedis()]);
 Object.assign(process.env, { REDIS_URL: redis.url, DATABASE_URL: postgres.url });
-await postgres.query('CREATE TABLE stock (sku text, units int); CREATE TABLE orders (sku text)');
-
-initializeTransactionalContext({ storageDriver: StorageDriver.AUTO });
-const database = addTransactionalDataSource(
-  new DataSource({ type: 'postgres', url: postgres.url }),
-);
-await database.initialize();
-afterAll(() => database.destroy());
-
-const DatabaseModule = {
-  module: class DatabaseModule {},
-  global: true,
-  providers: [{ provide: DataSource, useValue: database }],
-  exports: [DataSource],
-};
-const adapter = new TransactionalAdapterTypeOrm({ dataSourceToken: DataSource });
-/** Real transactions behind the two methods of Prisma's client that the recipe uses. */
-const prisma = {
-  $transaction: (work) =>
-    database.transaction((tx) =>
-      work({
-        $queryRaw: (parts, ...values) =>
-          tx.query(
-            parts.reduce((sql, part, at) => `${sql}$${at}${part}`),
-            values,
-          ),
-      }),
-    ),
-};
-
-test.for([
-  ['typeorm', [DatabaseModule]],
-  [
-    'cls',
-    [DatabaseModule, ClsModule.forRoot({ plugins: [new ClsPluginTransactional({ adapter })] })],
-  ],
-  ['prisma', []],
-] as const)('the %s checkout sells exactly the stock', async ([style, imports]) => {
-  const { Checkout } = await recipe(`${style}-checkout`);
-  const providers = [Checkout, { provide: 'prisma', useValue: prisma }];
-  const { app } = await openApp({ imports, providers }, { wait: '40s' });
-  const sku = randomUUID();
-  await postgres.query(`INSERT INTO stock VALUES ('${sku}', 10)`);
-  const buyers = Array.from({ length: 30 }, () => app.get(Checkout).checkout(sku).catch(String));
-  expect((await Promise.all(buyers)).filter((outcome) => /Sold out/.test(outcome))).toHaveLength(
-    20,
-  );
-  expect(await postgres.query(`SELECT * FROM orders WHERE sku = '${sku}'`)).toHaveLength(10);
-});
 
 test("a busy tenant's jobs are delayed and not failed, while other tenants go on", async () => {
   const { InvoiceProcessor } = await recipe('invoice.processor');
@@ -112,7 +55,14 @@ test('a hundred requests on two instances refresh the token once', async () => {
 });
 
 test("the key comes from the request's user, and no user is an error", async () => {
-  const { CouponController } = await recipe('coupon.controller');
+  @Controller('coupons')
+  class CouponController {
+    @Post()
+    @WithLock('coupon:<request.user.id>')
+    async claim(@Req() request) {
+      return request.user.id;
+    }
+  }
   const app = await NestFactory.create(
     rootModule({ controllers: [CouponController] }, { wait: 0 }),
     { forceCloseConnections: true },
@@ -152,4 +102,58 @@ test('CPU-heavy work in pieces keeps its lock for longer than the ttl', async ()
       yield { password: 'a', salt: 'b' };
   }
   expect((await service.hashAll(users())).length).toBeGreaterThan(1);
+});
+
+test('work runs once when the store is down, and once when it fails by itself', async () => {
+  const { rebuildCache } = await recipe('run-anyway');
+  const rebuild = vi.fn(async () => {});
+  await rebuildCache(openService({ redis: `127.0.0.1:${await freePort()}` }), rebuild);
+  rebuild.mockRejectedValue(new LockUnavailableError('inner', 'down'));
+  await expect(rebuildCache(openService(), rebuild)).rejects.toThrow('inner');
+  expect(rebuild).toHaveBeenCalledTimes(2);
+});
+
+test('an empty list runs its work, and any other is locked', async () => {
+  const { withItems } = await recipe('maybe-empty');
+  const locks = openService();
+  const isHeld = async () => (await locks.inspect('item:7')) !== null;
+  expect([await withItems(locks, [], isHeld), await withItems(locks, ['7'], isHeld)]).toEqual([
+    false,
+    true,
+  ]);
+});
+
+test('an instance learns at boot whether it leads, and takes over later', async () => {
+  const { elect } = await recipe('elect');
+  expect((await elect(openService())).isLeader).toBe(true);
+  await redis.call('set', 'lock:primary', 'another process');
+  const follower = await elect(openService({ redis: redis.url }));
+  expect(follower.isLeader).toBe(false);
+  await redis.call('del', 'lock:primary');
+  await until('it leads', () => follower.isLeader);
+});
+
+test('a step that fails is retried under a hold that was never free', async () => {
+  const { runStep } = await recipe('workflow-step');
+  const locks = openService();
+  const workflow = {
+    receipt: await (await locks.acquire('seat')).detach('1 min'),
+    save: async (receipt) => void (workflow.receipt = receipt),
+  };
+  const step = vi.fn().mockRejectedValueOnce(new Error('declined'));
+  await expect(runStep(locks, workflow, step)).rejects.toThrow('declined');
+  expect(await locks.tryAcquire('seat')).toBeNull();
+  await runStep(locks, workflow, step);
+  expect([step.mock.calls.length, (await locks.resume(workflow.receipt))?.keys]).toEqual([
+    2,
+    ['seat'],
+  ]);
+});
+
+test("a prefix of its own keeps one test's detached hold out of the next", async () => {
+  const { freshLocks } = await example('docs/testing.md/fresh-locks.ts');
+  const [first, second] = [freshLocks(), freshLocks()];
+  onTestFinished(() => Promise.all([first.close(), second.close()]).then(() => {}));
+  await (await first.acquire('seat')).detach('1h');
+  expect((await second.acquire('seat', { wait: '5s' })).held).toBe(true);
 });

@@ -64,7 +64,9 @@ describe.for([
       const response = await fetch(`${await app.getUrl()}/${path}`);
       return [response.status, await response.json()];
     };
-    return { get, locks: app.get(DistributedLockService) };
+    const retryAfter = async (path) =>
+      (await fetch(`${await app.getUrl()}/${path}`)).headers.get('retry-after');
+    return { get, retryAfter, locks: app.get(DistributedLockService) };
   }
   const failure = (statusCode, message, code) => [statusCode, { statusCode, message, code }];
 
@@ -73,6 +75,19 @@ describe.for([
     expect(await get(`${at}/7`)).toEqual([200, ['7', 'secret:7']]);
     expect((await get(`guarded-${at}`))[0]).toBe(403);
     expect(new Reflector().get('role', Routes.prototype[at])).toBe('admin');
+  });
+
+  test('the filter advises a retry after 409 and 503', async () => {
+    const [up, down] = [
+      await serve(),
+      await serve({ redis: `redis://127.0.0.1:${await freePort()}` }),
+    ];
+    expect(await up.retryAfter('filtered')).toBeNull();
+    await up.locks.acquire('secret:1');
+    expect([await up.retryAfter('filtered'), await down.retryAfter('filtered')]).toEqual([
+      '1',
+      '1',
+    ]);
   });
 
   test('each error has its status, and a body without key or holder', async () => {

@@ -1,5 +1,10 @@
 import { transformSync as swc } from '@swc/core';
 import { transformSync as esbuild } from 'esbuild';
+import { Binary, UUID } from 'bson';
+import dayjs from 'dayjs';
+import { Decimal } from 'decimal.js';
+import { DateTime, Interval } from 'luxon';
+import moment from 'moment';
 import fc from 'fast-check';
 import ts from 'typescript';
 import { describe, expect, test } from 'vitest';
@@ -217,5 +222,41 @@ describe('compilers', () => {
     const outcome = await keyAfter(compile, '<orderId>:<userId>').catch(({ message }) => message);
     expect(String(outcome)).toMatch(/^o1:u1$|not a parameter.*survives minifiers/);
     expect(await keyAfter(compile, '<0>:<1.userId>')).toEqual(['o1:u1']);
+  });
+});
+
+describe('values of other libraries', () => {
+  const ISO = '2027-01-04T23:30:00.250Z';
+  class ZonedDate extends Date {
+    override toISOString = () => '2027-01-05T08:30:00.250+09:00';
+  }
+
+  test.for([
+    ['Luxon in Tokyo', DateTime.fromISO(ISO, { zone: 'Asia/Tokyo' }), ISO],
+    ['Luxon in Lima', DateTime.fromISO(ISO, { zone: 'America/Lima' }), ISO],
+    ['moment with an offset', moment(ISO).utcOffset(540), ISO],
+    ['dayjs', dayjs(ISO), ISO],
+    ['a subclass of Date that prints its zone', new ZonedDate(ISO), ISO],
+    ['an entity that has a flag isValid', { isValid: false, toString: () => 'coupon' }, 'coupon'],
+    ['Decimal', new Decimal('1.50'), '1.5'],
+    [
+      'a bson UUID',
+      new UUID('3b241101-e2bb-4255-8caf-4136c566a962'),
+      '3b241101-e2bb-4255-8caf-4136c566a962',
+    ],
+  ] as const)('%s gives the same key everywhere', ([, value, text]) => {
+    expect(lockKey`k:${value}`).toBe(`k:${text}`);
+  });
+
+  test.for([
+    ['an invalid Luxon time', DateTime.fromISO('soon'), 'an invalid Date'],
+    ['an invalid Luxon interval', Interval.fromISO('soon'), 'invalid'],
+    ['an invalid moment', moment.invalid(), 'an invalid Date'],
+    ['an invalid dayjs', dayjs('soon'), 'an invalid Date'],
+    ['Decimal(NaN)', new Decimal(NaN), 'invalid'],
+    ['Decimal(-Infinity)', new Decimal(-Infinity), 'invalid'],
+    ['a bson Binary', new Binary(Buffer.from([0xff])), 'binary data'],
+  ] as const)('%s is refused', ([, value, kind]) => {
+    expect(() => lockKey`k:${value}`).toThrow(`part 1 is ${kind}`);
   });
 });

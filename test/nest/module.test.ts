@@ -1,7 +1,10 @@
+import { execFile } from 'node:child_process';
+import { promisify } from 'node:util';
 import { Injectable, Module, Scope } from '@nestjs/common';
 import { LazyModuleLoader, NestFactory } from '@nestjs/core';
 import { Test } from '@nestjs/testing';
 import { describe, expect, onTestFinished, test, vi } from 'vitest';
+import { bundle } from '../../scripts/bundle.mjs';
 import { DistributedLockModule, DistributedLockService } from '../../lib/index.js';
 import { MemoryLockStore, WithLock } from '../../lib/index.js';
 import { attachLocks, createLockService } from '../../lib/testing.js';
@@ -225,4 +228,15 @@ test.for([
   await expect(boot({ imports: [DistributedLockModule.forRoot(options as any)] })).rejects.toThrow(
     message,
   );
+});
+
+test('start-up says when the process has loaded two copies of the package', async () => {
+  const [one, other] = [bundle('test/fixtures/copy.ts'), bundle('lib/index.ts')];
+  const boot = (...copies) =>
+    promisify(execFile)(process.execPath, [
+      ...copies.flatMap((file) => ['--import', `./${file}`]),
+      one,
+    ]);
+  expect((await boot()).stdout).toBe('started\n');
+  await expect(boot(other)).rejects.toThrow('has loaded 2 copies of nestjs-distributed-lock');
 });

@@ -228,3 +228,35 @@ describe('across processes', async () => {
     expect(next).toBeGreaterThan(killed);
   });
 });
+
+describe('subclasses that inherit one job', () => {
+  function importers(name) {
+    class Importer {
+      source = '';
+      @Cron('0 0 1 7 *')
+      @OncePerTick(name)
+      async run() {}
+    }
+    class Orders extends Importer {
+      override source = 'orders';
+    }
+    class Refunds extends Importer {
+      override source = 'refunds';
+    }
+    return [Orders, Refunds] as const;
+  }
+  const imports = [ScheduleModule.forRoot()];
+
+  test('cannot start with one name, and are shown the remedy', async () => {
+    await expect(openApp({ imports, providers: importers('import') })).rejects.toThrow(
+      /Orders.run and Refunds.run are both @OncePerTick\("import"\).*<this.source>/,
+    );
+  });
+
+  test('start with names of their own, and one class may be provided twice', async () => {
+    const [Orders, Refunds] = importers('import:<this.source>');
+    const providers = [Orders, Refunds, { provide: 'again', useClass: Orders }];
+    const { app } = await openApp({ imports, providers });
+    expect(app.get(SchedulerRegistry).getCronJobs().size).toBe(3);
+  });
+});

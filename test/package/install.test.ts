@@ -6,6 +6,9 @@ import { expect, test } from 'vitest';
 import { freePort, scratchDirectory } from '../support/processes.js';
 import { startRedis } from '../support/redis.js';
 
+// `npm run test:latest` runs these tests on the newest versions that each project allows.
+const LATEST = process.env.LATEST === '1';
+
 const redis = await startRedis();
 // npm passes its own settings and this project's programs on through the environment.
 const inherited = Object.entries(process.env).filter(
@@ -53,89 +56,88 @@ test('publint and attw find nothing', async () => {
 });
 
 const ESM_UNDER_VITEST = {
-  manifest: { type: 'module' },
   module: 'nodenext',
-  tools: 'vitest@4 typescript@6',
   types: 'vitest/globals',
   command: 'npx tsc --noEmit && npx vitest run --globals',
 };
-const COMMONJS_UNDER_JEST = {
-  manifest: { jest: { preset: 'ts-jest' } },
-  module: 'commonjs',
-  tools: 'jest@29 ts-jest@29 @types/jest@29 typescript@5',
-  types: 'jest',
-  command: 'npx jest',
-};
+const COMMONJS_UNDER_JEST = { module: 'commonjs', types: 'jest', command: 'npx jest' };
 
-const install = (packages, project) =>
-  run(`npm install --prefer-offline --no-audit --no-fund ${packages}`, project);
+/** A copy of a folder of test/package/projects. Without its lock file, it gets the newest versions. */
+function copyProject(name) {
+  const project = scratchDirectory();
+  for (const file of ['package.json', ...(LATEST ? [] : ['package-lock.json'])]) {
+    cpSync(`test/package/projects/${name}/${file}`, join(project, file));
+  }
+  return project;
+}
 
-/** What the shutdown tests need, in the versions that go with a major version of Nest. */
-function integrations(nest) {
-  const [schedule, bullmq] = { 10: [4, 5], 11: [6, 5], 12: [12, 6] }[nest]!;
-  const own = ['bullmq', 'microservices', 'platform-express'].map(
-    (name) => `@nestjs/${name}@${nest}`,
+/** A project's development dependencies are the integrations that the shutdown tests need. */
+async function install(origin, project, integrations: 'omit' | 'include') {
+  const flags = `--prefer-${LATEST ? 'online' : 'offline'} --no-audit --no-fund --no-save`;
+  await run(`npm install ${flags} --${integrations}=dev ${origin}`, project);
+  if (LATEST) return;
+  const versionsIn = (lockFile) =>
+    Object.entries<any>(JSON.parse(readFileSync(join(project, lockFile), 'utf8')).packages)
+      .filter(([path]) => path !== 'node_modules/nestjs-distributed-lock')
+      .map(([path, { version }]) => `${path}@${version}`);
+  const locked = new Set(versionsIn('package-lock.json'));
+  expect(versionsIn('node_modules/.package-lock.json').filter((one) => !locked.has(one))).toEqual(
+    [],
   );
-  return `${own.join(' ')} @nestjs/schedule@${schedule} bullmq@${bullmq}`;
 }
 
 test.for([
-  [12, 6, 'the tarball', tarball, ESM_UNDER_VITEST],
-  [10, 5, 'the tarball', tarball, COMMONJS_UNDER_JEST],
-  [12, 5, 'git', `git+file://${source}`, ESM_UNDER_VITEST],
-] as const)(
-  'Nest %i with ioredis %i, from %s',
-  { timeout: 300_000 },
-  async ([nest, ioredis, , origin, style]) => {
-    const project = scratchDirectory();
-    const write = (file, content) => writeFileSync(join(project, file), JSON.stringify(content));
-    const decorators = { experimentalDecorators: true, emitDecoratorMetadata: true };
-    const checks = { strict: true, skipLibCheck: true, types: ['node', style.types] };
-    write('package.json', { private: true, ...style.manifest });
-    write('tsconfig.json', {
-      compilerOptions: { target: 'es2021', module: style.module, ...decorators, ...checks },
-    });
-    cpSync('test/package/consumer-spec.txt', join(project, 'lock.spec.ts'));
-    const framework = ['common', 'core', 'testing']
-      .map((name) => `@nestjs/${name}@${nest}`)
-      .join(' ');
-    await install(
-      `${origin} ${framework} ioredis@${ioredis} reflect-metadata rxjs @types/node@20 ${style.tools}`,
-      project,
-    );
-    const optional = [
-      'pg',
-      'mysql2',
-      'etcd3',
-      'node-zookeeper-client',
-      'cron',
-      '@nestjs/schedule',
-      '@opentelemetry/api',
-    ];
-    expect(optional.filter((name) => existsSync(join(project, 'node_modules', name)))).toEqual([]);
-    expect(await run(style.command, project)).toMatch(/Tests:? +3 passed/);
-    expect(
-      await run(`npx --no nestjs-distributed-lock list coupon: --url ${redis.url}`, project),
-    ).toContain('No locks are held');
-    if (origin !== tarball) return;
+  ['nest-12', 'the tarball', tarball, ESM_UNDER_VITEST],
+  ['nest-10', 'the tarball', tarball, COMMONJS_UNDER_JEST],
+  ['nest-12-ioredis-5', 'git', `git+file://${source}`, ESM_UNDER_VITEST],
+] as const)('%s, from %s', { timeout: 300_000 }, async ([name, , origin, style]) => {
+  const project = copyProject(name);
+  const decorators = { experimentalDecorators: true, emitDecoratorMetadata: true };
+  const checks = { strict: true, skipLibCheck: true, types: ['node', style.types] };
+  const compilerOptions = { target: 'es2021', module: style.module, ...decorators, ...checks };
+  writeFileSync(join(project, 'tsconfig.json'), JSON.stringify({ compilerOptions }));
+  cpSync('test/package/consumer-spec.txt', join(project, 'lock.spec.ts'));
+  await install(origin, project, 'omit');
+  const optional = [
+    'pg',
+    'mysql2',
+    'etcd3',
+    'node-zookeeper-client',
+    '@nestjs/schedule',
+    '@opentelemetry/api',
+    'cron',
+  ];
+  const isInstalled = (one) => existsSync(join(project, 'node_modules', one));
+  expect(optional.filter(isInstalled)).toEqual([]);
+  expect(await run(style.command, project)).toMatch(/Tests:? +3 passed/);
+  expect(
+    await run(`npx --no nestjs-distributed-lock list coupon: --url ${redis.url}`, project),
+  ).toContain('No locks are held');
+  if (origin !== tarball) return;
 
-    await install(integrations(nest), project);
-    cpSync('test/package/shutdown-spec.txt', join(project, 'lock.spec.ts'));
-    expect(await run(style.command, project)).toMatch(/Tests:? +14 passed/);
-  },
-);
+  await install(origin, project, 'include');
+  const spec = readFileSync('test/package/shutdown-spec.txt', 'utf8');
+  writeFileSync(join(project, 'lock.spec.ts'), spec);
+  expect(await run(style.command, project)).toMatch(/Tests:? +16 passed/);
+  if (name !== 'nest-12') return;
+
+  // @nestjs/bullmq 12.0.0 closes its workers in a later hook than its successors do.
+  writeFileSync(
+    join(project, 'lock.spec.ts'),
+    spec.replace('@nestjs/bullmq', 'first-nestjs-bullmq'),
+  );
+  expect(await run('npx vitest run --globals -t BullMQ', project)).toMatch(/Tests +6 passed/);
+});
 
 test(
   'a project made by nest new on Nest 11, under Jest with coverage',
   { timeout: 400_000 },
   async () => {
-    const parent = scratchDirectory();
-    await run(
-      'npx --yes --prefer-offline @nestjs/cli@11 new app --skip-git --skip-install --strict -p npm',
-      parent,
-    );
+    // The new project finds its packages in the folder above it.
+    const parent = copyProject('nest-11');
+    await install(tarball, parent, 'include');
+    await run('npx --no nest new app --skip-git --skip-install --strict -p npm', parent);
     const project = join(parent, 'app');
-    await install(`${tarball} ioredis@6 ${integrations(11)}`, project);
     for (const name of ['consumer', 'shutdown', 'wiring']) {
       cpSync(`test/package/${name}-spec.txt`, join(project, `src/${name}.spec.ts`));
     }
@@ -144,8 +146,8 @@ test(
     writeFileSync(join(project, 'src/app.module.ts'), block('README.md', 'ts'));
     writeFileSync(join(project, 'src/docs.spec.ts'), block('docs/testing.md', 'typescript'));
     cpSync('test/package/wallet.txt', join(project, 'src/wallet.ts'));
-    expect(await run('npx jest --coverage --runInBand', project)).toMatch(
-      /Tests: +27 passed, 27 total/,
+    expect(await run('npm test -- --coverage --runInBand', project)).toMatch(
+      /Tests: +29 passed, 29 total/,
     );
   },
 );

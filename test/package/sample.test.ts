@@ -21,6 +21,7 @@ test.for([
   });
   expect(stdout).toContain(heading);
   expect(stdout).toMatch(/without the lock: \d+ coupons\n +with @WithLock: +1 coupon\n/);
+  expect(stdout).toMatch(/LockDeadlockError and retries: (1 and 2|2 and 1) attempts/);
   expect(stdout).not.toContain('without the lock: 1 coupons');
 });
 

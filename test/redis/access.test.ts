@@ -1,13 +1,15 @@
 import { execFileSync } from 'node:child_process';
+import dns from 'node:dns';
 import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { setImmediate as nextTurn, setTimeout as sleep } from 'node:timers/promises';
 import { inspect } from 'node:util';
 import { Redis } from 'ioredis';
-import { describe, expect, onTestFinished, test } from 'vitest';
+import { describe, expect, onTestFinished, test, vi } from 'vitest';
 import { openService } from '../support/app.js';
 import { logged, loggedLike } from '../support/log.js';
 import { freePort, scratchDirectory, until } from '../support/processes.js';
+import { startProxy } from '../support/proxy.js';
 import { startRedis, startReplica } from '../support/redis.js';
 
 const redis = await startRedis();
@@ -38,7 +40,8 @@ describe('an ACL user', () => {
       readFileSync('docs/redis.md', 'utf8'),
     )!;
     await redis.call('acl', 'log', 'reset');
-    await exercise(await urlFor(...rules!.split(' ')));
+    // On Redis 6.2 a new user starts with all channels, and then a pattern for them is an error.
+    await exercise(await urlFor('allchannels', ...rules!.split(' ')));
     expect(logged).toEqual([]);
     expect(String(await redis.call('acl', 'log'))).not.toMatch(/lua/);
   });
@@ -96,6 +99,10 @@ describe('a password', async () => {
     'http://:a-secret@127.0.0.1',
     'redis://:a-secret#1@127.0.0.1',
     'redis://:a-secret@127.0.0.1:port',
+    'redis://:a-secret%@127.0.0.1',
+    'redis://:100%a-secret@127.0.0.1',
+    'redis://127.0.0.1:1?a-secret@127.0.0.1',
+    'redis://user:a@127.0.0.1?x=a-secret@127.0.0.1',
   ])('is not shown for the malformed URL %#', (url) =>
     expect(() => openService({ redis: url })).toThrow(/^(?!.*a-secret)The Redis URL must/),
   );
@@ -122,9 +129,23 @@ test('TLS works, and an unknown certificate is named', async () => {
   ]);
   const trusted = { ca: readFileSync(cert) };
   await exercise({ host: '127.0.0.1', port, tls: trusted });
-  await expect(openService({ redis: `rediss://127.0.0.1:${port}` }).ping()).rejects.toThrow(
-    /self.signed certificate/,
-  );
+  const withTls = [
+    'rediss://*',
+    'valkeys://*',
+    'rediss://*?tls=false',
+    'rediss://*?ssl_cert_reqs=none',
+  ];
+  for (const url of [
+    ...withTls,
+    'redis://*?ssl=true',
+    '*?tls=true',
+    'redis://*/0?SSL=True',
+    'redis://*?tls',
+  ]) {
+    const locks = openService({ redis: url.replace('*', `127.0.0.1:${port}`) });
+    await expect(locks.ping(), url).rejects.toThrow(/self.signed certificate/);
+    await locks.close();
+  }
   // Closing at each stage of the handshake must throw nothing.
   for (let turns = 0; turns < 60; turns++) {
     const locks = openService({
@@ -134,6 +155,60 @@ test('TLS works, and an unknown certificate is named', async () => {
     for (let turn = 0; turn < turns; turn++) await nextTurn();
     await locks.close();
   }
+});
+
+test('TLS that is turned off is off, and TLS that would be ignored is refused by name', async () => {
+  await openService({ redis: `${redis.url}?tls=false` }).ping();
+  for (const name of ['sslmode', 'ssl', 'useTLS'])
+    expect(() => openService({ redis: `${redis.url}?${name}=require` })).toThrow(`"${name}"`);
+  expect(() => openService({ redis: { host: '127.0.0.1', ssl: true } })).toThrow('"ssl"');
+});
+
+test('a name that has no IPv4 address is found, even where ioredis looks only for those', async () => {
+  const defaults = Reflect.get(Redis, 'defaultOptions');
+  const { family } = defaults;
+  defaults.family = 4;
+  const lookup = vi.spyOn(dns, 'lookup').mockImplementation(((_, options, found) => {
+    if (options.family === 4) found(new Error('getaddrinfo ENOTFOUND'));
+    else found(null, options.all ? [{ address: '127.0.0.1', family: 4 }] : '127.0.0.1', 4);
+  }) as any);
+  onTestFinished(() => {
+    defaults.family = family;
+    lookup.mockRestore();
+  });
+  await openService({ redis: `redis://localhost:${redis.port}` }).ping();
+  await openService({ redis: { host: 'localhost', port: redis.port } }).ping();
+});
+
+describe('an address that is not a Redis for locks', () => {
+  test("is named as a Sentinel's", async () => {
+    const sentinel = await startRedis(['--sentinel'], '\n');
+    await expect(openService({ redis: sentinel.url }).acquire('k')).rejects.toThrow(
+      /address is that of a Sentinel; pass \{ name, sentinels/,
+    );
+  });
+
+  test('is named as a proxy that hangs up on INFO, and is then asked seldom', async () => {
+    const proxy = await startProxy(redis.port);
+    let hangUps = 0;
+    proxy.onRequest = (request) =>
+      /\r\n(hello|client|info|subscribe)\r\n/i.test(request) ? (hangUps++, 'cut') : undefined;
+    const locks = openService({ redis: `127.0.0.1:${proxy.port}` });
+    await expect(locks.acquire('k')).rejects.toThrow(/hangs up on INFO, as twemproxy does/);
+    await sleep(3000);
+    // Two connections that each try again within 150 ms would make it 50.
+    expect(hangUps).toBeLessThan(35);
+    proxy.onRequest = undefined;
+    await until('it locks', () => locks.withLock('free', () => true).catch(() => false));
+  });
+
+  test('is waited for if it is a proxy whose Redis is away', async () => {
+    const proxy = await startProxy(redis.port);
+    let hangUps = 0;
+    proxy.onRequest = () => (++hangUps < 16 ? 'cut' : undefined);
+    const locks = openService({ redis: `127.0.0.1:${proxy.port}` });
+    expect(await locks.withLock('free', () => 'ran')).toBe('ran');
+  });
 });
 
 test('a key of the wrong type is named, and fails no other in its batch', async () => {
@@ -156,7 +231,7 @@ test.for([2, 3] as const)(
     const before = inspect(client.options);
     await redis.call('config', 'resetstat');
     const locks = await exercise(client);
-    expect(await redis.call('pubsub', 'channels', 'app:lock:*wake:*')).toHaveLength(2);
+    expect(await redis.call('pubsub', 'channels', 'app:lock:*wake:*')).toHaveLength(1);
     expect(await redis.call('info', 'commandstats')).toContain('cmdstat_publish');
     expect(await redis.call('info', 'keyspace')).toContain('db5:');
     await locks.close();

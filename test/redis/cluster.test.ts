@@ -1,6 +1,6 @@
 import fc from 'fast-check';
-import { Cluster } from 'ioredis';
-import { expect, test } from 'vitest';
+import { Cluster, Redis } from 'ioredis';
+import { expect, onTestFinished, test } from 'vitest';
 import { openService } from '../support/app.js';
 import { logged, loggedLike } from '../support/log.js';
 import { until } from '../support/processes.js';
@@ -15,6 +15,28 @@ async function homeOf(key) {
     if (await server.call('exists', key).catch(() => 0)) return server;
   throw new Error(`no node has ${key}`);
 }
+
+test('an instance that joins a Cluster after its roll calls never looks like an absentee', async () => {
+  const prefix = 'joining:';
+  const lockEverywhere = () => open({ prefix }).withLock('a b c d e f g h'.split(' '), () => {});
+  await lockEverywhere();
+  const listener = new Redis(cluster.servers[0]!.url);
+  onTestFinished(() => listener.disconnect());
+  const [answered, unanswered] = [new Set(), [] as string[]];
+  listener.on('message', (_, news) => {
+    const { home, changes = [] } = JSON.parse(news);
+    for (const [name, , , { epoch }] of changes) {
+      if (epoch === '') unanswered.push(name);
+      else if (epoch) answered.add(home);
+    }
+  });
+  await listener.subscribe(`${prefix}\0roster:0`);
+  // The newcomer is then active on two nodes before it has read the third one's roster.
+  await cluster.servers[2]!.call('client', 'pause', 300, 'write');
+  await lockEverywhere();
+  await until('it is on every roster', () => answered.size === 3);
+  expect(unanswered).toEqual([]);
+});
 
 test.for(['lock:', '{locks}:', 'lo{ck:', 'lo}ck:'])(
   'any braces work under the prefix %s',
@@ -36,6 +58,14 @@ test.for(['lock:', '{locks}:', 'lo{ck:', 'lo}ck:'])(
     for (const server of cluster.servers) expect(await storedFor(server)).toEqual([]);
   },
 );
+
+test('nothing is left in any slot once holdAtLeast has passed', async () => {
+  const locks = open();
+  const keep = (key) => locks.withLock(`kept:${key}`, () => {}, { holdAtLeast: 1000 });
+  await Promise.all(Array.from({ length: 50 }, (_, key) => keep(key)));
+  const stored = async () => (await Promise.all(cluster.servers.map(storedFor))).flat();
+  await until('the records are gone', async () => (await stored()).length === 0);
+});
 
 test('a lock and its waiter survive the move of their slot', async () => {
   const [one, other] = [open({ ttl: 3000 }), open({ ttl: 3000 })];

@@ -1,7 +1,8 @@
 import { setImmediate as nextTurn } from 'node:timers/promises';
-import { describe, expect, test } from 'vitest';
+import { describe, expect, onTestFinished, test, vi } from 'vitest';
 import { RedisLockStore } from '../../lib/index.js';
 import { openService } from '../support/app.js';
+import { loggedLike } from '../support/log.js';
 import { freePort, until } from '../support/processes.js';
 import { startProxy } from '../support/proxy.js';
 import { startRedis, startReplica, startSentinelGroup } from '../support/redis.js';
@@ -61,6 +62,30 @@ test('locks go on by themselves after the only replica has died', async () => {
     await nextTurn();
   }
   expect(await locks.withLock('k', () => 'ran', { wait: '20s' })).toBe('ran');
+});
+
+test('a minute after a replica has been replaced, nobody asks who the primary is any more', async () => {
+  const primary = await startRedis();
+  const [old] = [await startReplica(primary), await startReplica(primary)];
+  const [realNow, clock] = [performance.now.bind(performance), { ahead: 0 }];
+  const spy = vi.spyOn(performance, 'now').mockImplementation(() => realNow() + clock.ahead);
+  onTestFinished(() => spy.mockRestore());
+  const locks = openService({ redis: primary.url });
+  const lockUntil = (what, isSo) =>
+    until(what, async () => (await locks.withLock('k', () => {}), isSo()));
+  const connections = async () =>
+    Number(/total_connections_received:(\d+)/.exec(await primary.call('info', 'stats'))![1]);
+  await locks.withLock('k', () => {});
+  await old!.stop();
+  await lockUntil('it goes on', () => loggedLike(/go on with 1 confirming/).length > 0);
+  expect(loggedLike(/all its replicas confirm/)).toEqual([]);
+
+  clock.ahead = 61_000;
+  await lockUntil('it is whole', () => loggedLike(/all its replicas confirm/).length > 0);
+  const [before, end] = [await connections(), realNow() + 2500];
+  await lockUntil('time has passed', () => realNow() > end);
+  // One is the count's own, and one may have been on its way.
+  expect((await connections()) - before).toBeLessThanOrEqual(2);
 });
 
 test('a demanded number of replicas is needed for every grant', async () => {

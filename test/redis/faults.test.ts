@@ -1,12 +1,14 @@
+import { AsyncLocalStorage } from 'node:async_hooks';
 import { setTimeout as sleep } from 'node:timers/promises';
+import { Redis } from 'ioredis';
 import { describe, expect, onTestFinished, test, vi } from 'vitest';
-import { runningHold } from '../../lib/core/holding/lock-context.js';
+import { runningCall } from '../../lib/core/calls/context.js';
 import { LockLostError, LockUnavailableError, RedisLockStore } from '../../lib/index.js';
 import { deferred, openService } from '../support/app.js';
 import { logged, loggedLike } from '../support/log.js';
 import { until } from '../support/processes.js';
 import { startProxy } from '../support/proxy.js';
-import { isOperation, startRedis, storedFor } from '../support/redis.js';
+import { isOperation, startRedis, startReplica, storedFor } from '../support/redis.js';
 
 /** A fresh server, one instance that reaches it through a proxy, and one that reaches it directly. */
 async function setUp(options = {}, args: string[] = []) {
@@ -15,7 +17,9 @@ async function setUp(options = {}, args: string[] = []) {
   onTestFinished(() => redis.stop());
   const far = openService({ redis: `redis://127.0.0.1:${proxy.port}`, ...options });
   const near = openService({ redis: redis.url, ...options });
-  await Promise.all([far.ping(), near.ping()]);
+  // The first roll call takes nearly all of a short `storeTimeout`.
+  const ping = () => Promise.all([far.ping(), near.ping()]);
+  await ping().catch(ping);
   /** Injects a fault into the next request with an operation; resolves when it has. */
   const onNext = (operation, fault) =>
     new Promise<void>((resolve) => {
@@ -37,14 +41,54 @@ test('work that lasts four times the ttl keeps its lock', async () => {
   await far.withLock('k', () => expect(near.acquire('k', { wait: 4000 })).rejects.toThrow('busy'));
 });
 
-test('twenty free keys are claimed in one request', async () => {
+test('of twenty free keys, the first is claimed at once and the rest together, with no wait', async () => {
   const { proxy, far } = await setUp({ ttl: '1h' });
   const requests: string[] = [];
   proxy.onRequest = (request) => {
     if (request.includes('lock:item:')) requests.push(request);
   };
-  await far.acquire(Array.from({ length: 20 }, (_, index) => `item:${index}`));
-  expect(requests.map((request) => request.match(/lock:item:/g)!.length)).toEqual([20]);
+  proxy.silence();
+  const lock = far.acquire(Array.from({ length: 20 }, (_, index) => `item:${index}`));
+  const keysIn = (text) => text.match(/lock:item:/g)?.length ?? 0;
+  await until('all are sent', () => keysIn(requests.join('')) === 20);
+  proxy.heal();
+  await lock;
+  const scriptCalls = requests.join('').split(/\r\neval(?:sha)?\r\n/);
+  expect(scriptCalls.map(keysIn).filter(Boolean)).toEqual([1, 19]);
+});
+
+test('each short list stays in one script call, however many there are', async () => {
+  const { proxy, far } = await setUp({ ttl: '1h' });
+  let sent = '';
+  proxy.onRequest = (request) => void (sent += request);
+  const lists = Array.from({ length: 50 }, (_, list) =>
+    [0, 1, 2].map((key) => `${list}:item${key}`),
+  );
+  await Promise.all(lists.map((keys) => far.withLock(keys, () => {})));
+  const calls = sent.split(/\r\neval(?:sha)?\r\n/).filter((call) => call.includes(':item'));
+  const countIn = (call, key) => call.split(`:item${key}\r\n`).length - 1;
+  expect(calls.length).toBeGreaterThan(4);
+  for (const call of calls) expect(countIn(call, 0)).toBe(countIn(call, 2));
+});
+
+test('a lone claim is on the socket before the call returns, and a busy key costs no detour', async () => {
+  const { far, near } = await setUp({ ttl: '1h' });
+  const holder = await near.acquire('k');
+  await far.withLock('warm-up', () => {});
+  const sent = vi.spyOn(Redis.prototype, 'sendCommand');
+  onTestFinished(() => sent.mockRestore());
+  const scriptsFor = (key) => sent.mock.calls.filter(([{ args }]) => args.includes(key)).length;
+  // A heartbeat's request may be in flight, and then a claim is rightly gathered.
+  await until('one is sent at once', async () => {
+    const before = scriptsFor('lock:free');
+    const call = far.withLock('free', () => {});
+    const isSent = scriptsFor('lock:free') > before;
+    await call;
+    return isSent;
+  });
+  expect(await far.tryAcquire('k', { shared: true })).toBeNull();
+  await holder.release();
+  expect(scriptsFor('lock:k')).toBe(2);
 });
 
 test('a 300 ms cut that is aimed at a renewal does not lose the lock', async () => {
@@ -165,16 +209,64 @@ test('after a restart with no data, a holder that is cut off is told before the 
   expect(loggedLike(/Recovery .* waits for instance .*pid/)).not.toEqual([]);
 });
 
-test.for([
-  ['exclusive', {}],
-  ['shared', { shared: true }],
-] as const)('after volatile-lru evicts an %s lock, its holder is told first', async ([, kind]) => {
-  const { redis, far, near } = await setUp({ ttl: 3000 }, ['--maxmemory-policy', 'volatile-lru']);
-  const first = await far.acquire('k', kind);
-  await redis.call('config', 'set', 'maxmemory', 1);
-  await until('it is evicted', async () => (await redis.call('exists', 'lock:k')) === 0);
-  await redis.call('config', 'set', 'maxmemory', 0);
-  expect(await near.withLock('k', () => first.signal.reason)).toBeInstanceOf(LockLostError);
+describe('after volatile-lru has evicted the lock key', () => {
+  async function evicted(options) {
+    const group = await setUp(options, ['--maxmemory-policy', 'volatile-lru']);
+    const evict = async () => {
+      await group.redis.call('config', 'set', 'maxmemory', 1);
+      await until('it is evicted', async () => (await group.redis.call('exists', 'lock:k')) === 0);
+      await group.redis.call('config', 'set', 'maxmemory', 0);
+    };
+    return { ...group, evict };
+  }
+
+  test.for([
+    ['an exclusive holder', {}, false],
+    ['an exclusive holder with a waiter', {}, true],
+    ['a reader', { shared: true }, false],
+    ['a holder of a permit, with a waiter', { permits: 2 }, true],
+  ] as const)('%s renews, puts it back, and releases', async ([, kind, hasWaiter]) => {
+    const { redis, far, near, evict } = await evicted({ ttl: 1500 });
+    const first = await far.acquire('k', kind);
+    const waiter = hasWaiter && near.withLock('k', () => first.held);
+    if (hasWaiter) await queued(near);
+    await evict();
+    await until('it is back', async () => !first.held || (await redis.call('exists', 'lock:k')));
+    await evict();
+    expect(await near.tryAcquire('k')).toBeNull();
+    await first.release();
+    expect([await waiter, await storedFor(redis)]).toEqual([false, []]);
+  });
+
+  test('readers from before and after it hold together', async () => {
+    const { redis, far, near, evict } = await evicted({ ttl: '1h' });
+    const first = await far.acquire('k', { shared: true });
+    await evict();
+    const second = await near.acquire('k', { shared: true });
+    await first.release();
+    await second.release();
+    expect(await storedFor(redis)).toEqual([]);
+  });
+
+  test('a hold is detached, resumed, and kept for its holdAtLeast', async () => {
+    const { far, near, evict } = await evicted({ ttl: '1h' });
+    const first = await far.acquire('k');
+    await evict();
+    const receipt = await first.detach('1h');
+    await evict();
+    await (await near.resume(receipt))!.release();
+    await far.withLock('k', evict, { holdAtLeast: '1h' });
+    expect(await near.tryAcquire('k')).toBeNull();
+  });
+
+  test('a holder whose key another library has taken is told', async () => {
+    const { redis, far, evict } = await evicted({ ttl: '1h' });
+    const first = await far.acquire('k');
+    await evict();
+    await redis.call('set', 'lock:k', 'theirs');
+    await expect(first.release()).rejects.toThrow(LockLostError);
+    expect(await redis.call('get', 'lock:k')).toBe('theirs');
+  });
 });
 
 // A waiter that nobody wakes asks again after 2 s, which is longer than these wait.
@@ -195,7 +287,7 @@ describe('a waiter enters promptly', () => {
     const holder = await near.acquire('k');
     await until(
       'both listen',
-      async () => (await redis.call('pubsub', 'channels', '*:recovers')).length === 2,
+      async () => (await redis.call('pubsub', 'channels', '*wake:*')).length === 2,
     );
     const entered = far.withLock('k', () => 'entered', { wait: 1800 });
     await queued(near);
@@ -291,14 +383,70 @@ test('what killed holders and waiters left is pruned', async () => {
   });
 });
 
+test.for([
+  ['has died', (proxy) => proxy.cut(true)],
+  ['has left a short holdAtLeast', (proxy, lock) => lock.release().then(() => proxy.cut(true))],
+] as const)('the lock key goes with the last reader, who %s', async ([how, leave]) => {
+  const { redis, proxy, far, near } = await setUp();
+  const longer = await near.acquire('k', { shared: true, ttl: '1h' });
+  const terms = how === 'has died' ? { ttl: 1000 } : { ttl: '1h', holdAtLeast: 1000 };
+  const last = await far.acquire('k', { shared: true, ...terms });
+  await longer.release();
+  await leave(proxy, last);
+  await until('it is pruned', async () => {
+    await near.withLock('other', () => {});
+    return (await redis.call('hexists', 'lock:\0records', 'lock:k')) === 0;
+  });
+  expect(await storedFor(redis)).toEqual([]);
+  expect(await near.tryAcquire('k')).not.toBeNull();
+});
+
+test("nothing that the store sends or starts is in a caller's async context", async () => {
+  const { redis, far, near } = await setUp({ ttl: 600 });
+  await startReplica(redis);
+  const request = new AsyncLocalStorage();
+  const sent: string[] = [];
+  const inRequest: string[] = [];
+  const sendCommand = Reflect.get(Redis.prototype, 'sendCommand');
+  const spy = vi.spyOn(Redis.prototype, 'sendCommand');
+  spy.mockImplementation(function (this: Redis, command) {
+    sent.push(command.name);
+    if (request.getStore()) inRequest.push(command.name);
+    return sendCommand.call(this, command);
+  });
+  onTestFinished(() => spy.mockRestore());
+  const count = (name) => sent.filter((one) => one === name).length;
+  await until('both are idle', async () => {
+    const before = sent.length;
+    await sleep(800);
+    return sent.length === before;
+  });
+
+  const calls = () => [
+    ...['a', 'b', 'b', ['c', 'd']].map((key) => far.withLock(key, () => sleep(300))),
+    near.withLock('a', () => {}),
+    far.acquire('e').then(async (lock) => (await far.resume(await lock.detach('1h')))!.release()),
+  ];
+  await request.run('waking', () => Promise.all(calls()));
+  await redis.call('flushall');
+  await request.run('meeting a loss', () => far.withLock('a', () => {}));
+  await redis.call('client', 'kill', 'type', 'pubsub');
+  await redis.call('client', 'kill', 'type', 'normal');
+  await request.run('reconnecting', () => far.withLock('a', () => {}));
+  const beats = count('info');
+  await until('heartbeats follow', () => count('info') > beats + 2);
+  expect(['wait', 'subscribe', 'ping'].filter((name) => count(name) === 0)).toEqual([]);
+  expect(inRequest).toEqual([]);
+});
+
 test("subscribers and abort listeners do not run in the context of a batch's first caller", async () => {
   const { redis, near } = await setUp();
   const other = await near.acquire('other');
   const seen: unknown[] = [];
-  const look = () => seen.push(runningHold()?.keys);
+  const look = () => seen.push(runningCall()?.keys);
   other.signal.addEventListener('abort', look);
   near.events$.subscribe(({ type }) => type === 'lost' && look());
-  await redis.call('del', 'lock:other');
+  await redis.call('set', 'lock:other', 'theirs');
   const entered = deferred();
   const released = entered.promise.then(() => other.release()).catch(() => {});
   await near.withLock('k', async () => {
@@ -323,8 +471,27 @@ test('a waiter that was admitted to a forgotten permit does not enter beside its
   await redis.call('zrem', 'lock:\0queue', ...members.filter((one) => one.endsWith('second')));
   await redis.call('hdel', 'lock:\0records', `\0ticket:${second!.owner}`);
   expect((await store.inspect('lock:k'))?.waiting).toBe(0);
-  await redis.call('hdel', 'lock:\0records', '\0epoch');
+  await redis.call('hdel', 'lock:\0records', '\0rollCall');
   expect((await store.claim(waiter!, true)).held).toBe(false);
   expect(await store.release(second!, 0)).toBe(true);
   expect((await store.claim(waiter!, true)).held).toBe(true);
+});
+
+test('a list is granted at its first try although a hold that ran out has left its record', async () => {
+  const redis = await startRedis();
+  const context = { prefix: 'lock:', instanceId: 'instance-one', ttl: 30_000, timeout: 5000 };
+  const store = new RedisLockStore(redis.url).open({ ...context, nudge() {}, warn() {}, log() {} });
+  onTestFinished(() => store.close());
+  const ticket = (key, name, more) => {
+    const owner = `instance-one${name}`;
+    return { key, owner, limit: 1, ttl: 30_000, holdAtLeast: 0, about: name, ...more };
+  };
+  await store.claim(ticket('lock:b', 'dead', { ttl: 50 }), true);
+  await until('it has run out', async () => (await redis.call('exists', 'lock:b')) === 0);
+  expect(await redis.call('hexists', 'lock:\0records', 'lock:b')).toBe(1);
+  const group = {};
+  const answers = await Promise.all(
+    ['a', 'b'].map((key) => store.claim(ticket(`lock:${key}`, key, { group }), false)),
+  );
+  expect(answers).toMatchObject([{ held: true }, { held: true }]);
 });

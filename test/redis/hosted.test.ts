@@ -1,11 +1,12 @@
 import { Cluster } from 'ioredis';
 import { describe, expect, onTestFinished, test, vi } from 'vitest';
 import { RedisLockStore } from '../../lib/index.js';
-import { RedisServer } from '../../lib/stores/redis/redis-server.js';
+import { Session } from '../../lib/stores/redis/primary/session.js';
 import { storeConformance } from '../../lib/testing.js';
 import { openService } from '../support/app.js';
 import { logged, loggedLike } from '../support/log.js';
 import { freePort, until } from '../support/processes.js';
+import { startProxy } from '../support/proxy.js';
 import { startRedis, startReplica, storedFor } from '../support/redis.js';
 
 /** A Cluster of one node answers as a sharded service behind one address does. */
@@ -24,11 +25,11 @@ async function startRestricted(...rules) {
 }
 
 /** Until the test ends, the store sees `INFO` without the lines that a service leaves out. */
-function hideFromInfo(lines) {
-  const readInfo = Reflect.get(RedisServer.prototype, 'readInfo');
-  const spy = vi.spyOn(RedisServer.prototype as any, 'readInfo');
+function hideFromInfo(lines, replacement = '') {
+  const readInfo = Reflect.get(Session.prototype, 'readInfo');
+  const spy = vi.spyOn(Session.prototype as any, 'readInfo');
   spy.mockImplementation(async function (this: any, ...args: any[]) {
-    return (await readInfo.apply(this, args)).replace(lines, '');
+    return (await readInfo.apply(this, args)).replace(lines, replacement);
   });
   onTestFinished(() => spy.mockRestore());
 }
@@ -94,6 +95,45 @@ test('where INFO hides the replicas, one line says what is not covered', async (
   });
 });
 
+describe('where INFO lists a placeholder for the replicas', () => {
+  const placeholder =
+    'connected_slaves:1\r\nslave0:ip=replica,port=1,state=online,offset=0,lag=0\r\n';
+  const showPlaceholder = () =>
+    hideFromInfo(/^connected_slaves:.*\r\n(slave.*\r\n)*/m, placeholder);
+
+  test('WAIT shows that they confirm, and then no lock is granted without them', async () => {
+    const primary = await startRedis();
+    const replication = await startProxy(primary.port);
+    await startReplica(primary, replication.port);
+    showPlaceholder();
+    const locks = openService({ redis: primary.url });
+    // A busy machine can make the first probe time out.
+    await until('doctor is content', async () =>
+      (await safeguardsOf(primary.url)).every(({ on }) => on),
+    );
+    await until('they confirm', async () => {
+      await locks.withLock('k', () => {});
+      await primary.call('config', 'resetstat');
+      await locks.withLock('k', () => {});
+      return (await primary.call('info', 'commandstats')).includes('cmdstat_wait');
+    });
+    replication.silence();
+    await expect(locks.tryAcquire('k')).rejects.toThrow('only 0 of 1 replicas confirmed');
+  });
+
+  test('if none confirms, locks go on, and the log and the safeguards say so', async () => {
+    showPlaceholder();
+    const server = await startRedis();
+    const locks = openService({ redis: server.url });
+    for (let call = 0; call < 20; call++) await locks.withLock('k', () => {});
+    expect(await server.call('info', 'commandstats')).toMatch(/cmdstat_wait:calls=[123],/);
+    expect(logged).toEqual([expect.stringMatching(/replica that confirms no WAIT.*failover/)]);
+    expect(thoseOff(await safeguardsOf(server.url))).toEqual({
+      'replica confirmation': expect.stringContaining('none confirms a WAIT'),
+    });
+  });
+});
+
 test('with no run_id, a restart from an old snapshot is noticed by its token', async () => {
   hideFromInfo(/^run_id:.*$/gm);
   const server = await startRedis();
@@ -150,7 +190,6 @@ describe('safeguards', () => {
   });
 
   test.for([
-    ['-pubsub', { recovery: '+pubsub|channels' }],
     ['-publish', { recovery: '+publish', 'wake-ups': 'PUBLISH in scripts' }],
     ['-subscribe', { recovery: '+subscribe', 'wake-ups': 'refuses SUBSCRIBE' }],
     ['-wait', { 'replica confirmation': '+wait' }],

@@ -43,4 +43,6 @@ test('list streams 100,000 locks, in many small calls', { timeout }, async () =>
   }
   expect(keys.size).toBe(100_000);
   expect((await scripts()) - before).toBeGreaterThan(100_000 / 300);
+  // One call for each page, and none for a key.
+  expect((await scripts()) - before).toBeLessThan(100_000 / 150);
 });

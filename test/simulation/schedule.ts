@@ -124,16 +124,18 @@ export function startSchedule(seed, tally) {
     check(unsettled === 0, 'a call never settled');
     check(memory['queues'].size === 0, 'a ticket was left in the store');
     for (const { locker } of instances) {
-      const { acquirer, holds, gateway, activity } = locker as any;
+      const { lines, calls, gateway, activity, longWaits } = locker as any;
       const left = [
-        acquirer.entrances.size,
-        acquirer.byId.size,
-        holds.all().length,
-        gateway.tickets.all().length,
+        lines.size,
+        calls.size,
+        longWaits.waiters.size,
+        longWaits.deadlocks.suspects.size,
+        gateway.watched.size,
+        gateway.unwatched.size,
         gateway.scheduler.unsettled,
         gateway.scheduler.backlogSize,
-        gateway.timeouts.members.size,
-        activity.count,
+        gateway.scheduler.timed.size,
+        activity,
       ];
       check(
         left.every((size) => size === 0),

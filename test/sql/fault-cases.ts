@@ -21,7 +21,10 @@ export function faultCases(target) {
     await server.stop();
     await expect(rival.tryAcquire('other')).rejects.toThrow(/unavailable/);
     await server.start();
-    expect(await rival.inspect('key')).toMatchObject({ holders: [{}], waiting: 1 });
+    // After a slow restart the waiter must join again.
+    await expect
+      .poll(() => rival.inspect('key'), { timeout: 20_000 })
+      .toMatchObject({ holders: [{ fencingToken: lock.fencingToken }], waiting: 1 });
     await lock.release();
     expect((await next).fencingToken).toBeGreaterThan(lock.fencingToken);
   });

@@ -157,6 +157,36 @@ export function guardCases(target) {
     await guarding.query('COMMIT');
   });
 
+  test("forceRelease waits out the store's own brief lock on the row", async () => {
+    const { app, transaction } = sqlBench(target);
+    const lock = await app().acquire('key');
+    const operator = app();
+    await operator.ping();
+    // It stands for a renewal whose commit is slow.
+    const renewal = await transaction('READ COMMITTED');
+    await renewal.query(`UPDATE distributed_locks SET expires_at = expires_at + 1
+      WHERE owner = '${lock.tickets[0]!.owner}'`);
+    const broken = operator.forceRelease('key');
+    await Promise.race([broken, sleep(100)]);
+    await renewal.query('COMMIT');
+    expect(await broken).toBe(true);
+  });
+
+  test('forceRelease blames no guard under traffic', async () => {
+    const { app } = sqlBench(target);
+    const [operator, ...apps] = [app(), app(), app()];
+    let running = true;
+    const callers = [...apps, ...apps].map(async (locks) => {
+      while (running) await locks.withLock('key', () => sleep(1), { fair: true }).catch(() => {});
+    });
+    try {
+      for (let round = 0; round < 200; round++) await operator.forceRelease('key');
+    } finally {
+      running = false;
+      await Promise.all(callers);
+    }
+  });
+
   test('it finds the table from another store object and another schema', async () => {
     const { app, transaction } = sqlBench(target);
     const lock = await app().acquire('key');

@@ -1,6 +1,8 @@
 import { describe, expect, test } from 'vitest';
 import { MYSQL_DDL, MySqlLockStore } from '../../lib/mysql.js';
-import { connectMysql, startMysql } from '../support/mysql.js';
+import { connectMysql, isMariaDb, startMysql } from '../support/mysql.js';
+import { deployCases } from '../stores/cases/deploy-cases.js';
+import { queueCases } from '../stores/cases/queue-cases.js';
 import { connectionCases } from './connection-cases.js';
 import { detachCases } from './detach-cases.js';
 import { faultCases } from './fault-cases.js';
@@ -20,7 +22,8 @@ const server = await startMysql([
   '--character-set-server=utf8mb4',
   '--collation-server=utf8mb4_general_ci',
   '--sql-mode=ANSI,NO_BACKSLASH_ESCAPES',
-  '--innodb-snapshot-isolation=ON',
+  isMariaDb ? '--innodb-snapshot-isolation=ON' : '--plugin-load-add=semisync_source.so',
+  '--sync-binlog=0',
   '--log-bin=binlog',
   `--ssl-cert=${certificate.cert}`,
   `--ssl-key=${certificate.key}`,
@@ -54,6 +57,8 @@ const target = {
       'ssl-mode=VERIFY_CA',
       'ssl-mode=VERIFY_IDENTITY',
       'ssl=true',
+      'ssl=true&ssl-mode=REQUIRED',
+      'ssl=true&ssl-mode=PREFERRED',
       'useSSL=true',
       'tls=true',
     ],
@@ -77,6 +82,8 @@ const target = {
 };
 
 conformance('through a URL', () => new MySqlLockStore(server.url.replace('mysql', 'mariadb')));
+describe.concurrent('in a rolling deploy', () => deployCases(server));
+queueCases(server);
 acrossProcesses(server);
 describe('guardTransaction', () => guardCases(target));
 describe('set-up', () => setupCases(target));
@@ -85,7 +92,7 @@ describe('connections', () => connectionCases(target));
 describe('MySQL alone', () => mysqlCases(target));
 describe('TLS', () => tlsCases(target));
 describe('detach and resume', () => detachCases(target));
-describe('beside the last release', () => releasedCases(target));
+describe('after an earlier release', () => releasedCases(target));
 
 test('keys that differ only in case, accent or trailing space are different locks', async () => {
   // The application's own options for reading rows must not reach the store.

@@ -3,6 +3,8 @@ import { afterAll, describe, expect, onTestFinished, test, vi } from 'vitest';
 import { POSTGRES_DDL, PostgresLockStore } from '../../lib/postgres.js';
 import { aborted, deferred } from '../support/app.js';
 import { connectPostgres, startPgBouncer, startPostgres } from '../support/postgres.js';
+import { deployCases } from '../stores/cases/deploy-cases.js';
+import { queueCases } from '../stores/cases/queue-cases.js';
 import { connectionCases } from './connection-cases.js';
 import { detachCases } from './detach-cases.js';
 import { faultCases } from './fault-cases.js';
@@ -56,6 +58,7 @@ const target = {
       'sslMode=Require',
       'ssl-mode=REQUIRED',
       'ssl=true',
+      'ssl=true&sslmode=require&uselibpqcompat=true',
       'sslaccept=strict',
       'channel_binding=require',
       'sslmode=verify-full',
@@ -76,6 +79,8 @@ conformance(
   'behind PgBouncer in transaction mode, through pool options',
   () => new PostgresLockStore({ connectionString: bouncer.url, max: 1 }),
 );
+describe.concurrent('in a rolling deploy', () => deployCases(server));
+queueCases(server);
 acrossProcesses(server);
 describe('guardTransaction', () => guardCases(target));
 describe('set-up', () => setupCases(target));
@@ -85,7 +90,7 @@ describe('the schema', () => schemaCases(target));
 describe('PostgreSQL alone', () => postgresCases(target));
 describe('TLS', () => tlsCases(target));
 describe('detach and resume', () => detachCases(target));
-describe('beside the last release', () => releasedCases(target));
+describe('after an earlier release', () => releasedCases(target));
 
 test('a release and a broken lock are pushed to other instances', async () => {
   const { app, bare } = sqlBench(target);

@@ -1,14 +1,15 @@
 import { expect, onTestFinished, test } from 'vitest';
+import { releasedApp } from '../stores/cases/deploy-cases.js';
 import { loggedLike } from '../support/log.js';
 import { startPgBouncer } from '../support/postgres.js';
 import { newDatabase, refusalOf, sqlBench, urlWith } from './bench.js';
-import { releasedApp } from './released-cases.js';
 
 /** Which schema gets PostgreSQL's lock tables. */
 export function schemaCases(target) {
   const { server } = target;
   const prefix = 'lock:';
   const open = (url, options = {}) => sqlBench(target, url, options).app({ prefix });
+  const oldApp = (url) => releasedApp('0.1.0', url, prefix, { onTestFinished });
   const schemasWithTable = async (url) => {
     const select = "SELECT schemaname FROM pg_tables WHERE tablename = 'distributed_locks'";
     return (await server.query(`${select} ORDER BY 1`, url)).map((row) => row.schemaname);
@@ -57,7 +58,7 @@ export function schemaCases(target) {
   test('tables that the last release made stay in use, whatever the URL’s schema', async () => {
     const { url, first, second } = await twoRoles('split');
     for (const one of [`${first}?schema=public`, `${second}?schema=missing`]) {
-      await (await releasedApp(target, one, prefix)).acquire('key');
+      await (await oldApp(one)).acquire('key');
       expect(await open(one).tryAcquire('key')).toBeNull();
     }
     expect(await schemasWithTable(url)).toEqual(['split_a', 'split_b']);
@@ -72,7 +73,7 @@ export function schemaCases(target) {
     // An ORM's migration runs in the URL's schema, which the last release did not look at.
     const migration = ['CREATE SCHEMA app', 'SET search_path = app', ...target.ddl];
     await server.query(migration.join(';'), url);
-    await (await releasedApp(target, url, prefix)).acquire('key');
+    await (await oldApp(url)).acquire('key');
     await expect(open(url).tryAcquire('key')).rejects.toThrow(/"app" and "public".*schema option/);
     expect(await open(url, { schema: 'public' }).tryAcquire('key')).toBeNull();
   });
@@ -120,7 +121,7 @@ export function schemaCases(target) {
     ]);
 
     // The last release does make a second table, and then only an operator can choose.
-    await (await releasedApp(target, bouncer.url, prefix)).ping();
+    await (await oldApp(bouncer.url)).ping();
     expect(await refusalOf(open(bouncer.url))).toMatch(/"public" and "tenant".*schema option/);
     await lock.release();
   });

@@ -7,7 +7,7 @@ import { toStoreError } from '../../lib/stores/common/refusals.js';
 import { mysqlDialect } from '../../lib/stores/mysql/mysql-dialect.js';
 import { readMySqlSource } from '../../lib/stores/mysql/mysql-source.js';
 import { readPostgresSource } from '../../lib/stores/postgres/postgres-source.js';
-import { Lane } from '../../lib/stores/sql/lane.js';
+import { runBatch } from '../../lib/stores/sql/batch.js';
 import { pauseBeforeLook } from '../../lib/stores/sql/look-pace.js';
 import { Script } from '../../lib/stores/sql/script.js';
 import { Statements } from '../../lib/stores/sql/statements.js';
@@ -99,8 +99,59 @@ test('no stricter setting is lost beside the URL', () => {
   const url = 'mysql://localhost/shop?ssl={"rejectUnauthorized":true}&ssl-mode=REQUIRED';
   const options = readMySqlSource({ uri: url, flags: ['-FOUND_ROWS', 'X'] }).connectionOptions();
   expect(options).toMatchObject({ ssl: { rejectUnauthorized: true }, flags: ['X'] });
-  expect(readMySqlSource('mysql://a/b?ssl=Amazon+RDS').connectionOptions().ssl).toBe('Amazon RDS');
 });
+
+const CHECKS_HOST = { rejectUnauthorized: true, verifyIdentity: true };
+const CHECKS_AUTHORITY = { rejectUnauthorized: true, verifyIdentity: false };
+const AMAZON = { ca: expect.arrayContaining([expect.stringContaining('BEGIN CERTIFICATE')]) };
+const CLIENT = { cert: expect.any(String), key: expect.any(String) };
+
+test.for([
+  ['ssl=true&ssl-mode=REQUIRED', CHECKS_HOST],
+  ['ssl-mode=PREFERRED&useSSL=true', CHECKS_HOST],
+  ['ssl=true&ssl-mode=VERIFY_CA&ssl-ca=package.json', CHECKS_HOST],
+  ['ssl-mode=VERIFY_CA', CHECKS_HOST],
+  ['ssl={"rejectUnauthorized":true}', CHECKS_HOST],
+  ['ssl={"rejectUnauthorized":true}&sslaccept=accept_invalid_certs', CHECKS_HOST],
+  ['ssl={"rejectUnauthorized":false}&ssl-mode=VERIFY_IDENTITY', CHECKS_HOST],
+  ['ssl={"verifyIdentity":false}&ssl-mode=VERIFY_IDENTITY', CHECKS_HOST],
+  ['ssl={"verifyIdentity":true,"ca":"x"}&ssl-mode=VERIFY_CA', CHECKS_HOST],
+  ['ssl-ca=package.json', CHECKS_HOST],
+  ['ssl-mode=REQUIRED&ssl-ca=package.json', CHECKS_AUTHORITY],
+  ['ssl={"ca":"x"}', CHECKS_AUTHORITY],
+  ['ssl={"verifyIdentity":false}', CHECKS_AUTHORITY],
+  ['ssl=Amazon+RDS', { ...AMAZON, ...CHECKS_AUTHORITY }],
+  ['ssl=amazon+rds&ssl-mode=VERIFY_IDENTITY', { ...AMAZON, ...CHECKS_HOST }],
+  ['ssl=Amazon+RDS&ssl-cert=package.json&ssl-key=package.json', { ...AMAZON, ...CLIENT }],
+  ['ssl=Amazon+RDS&ssl={"cert":"x","key":"y"}', { ...AMAZON, ...CLIENT }],
+  ['ssl=true&sslaccept=accept_invalid_certs', { rejectUnauthorized: false }],
+] as const)('the strictest wish of mysql://…?%s wins', ([search, expected]) => {
+  expect(readMySqlSource(`mysql://a/b?${search}`).connectionOptions().ssl).toMatchObject(expected);
+});
+
+test.for(['ssl-cert=package.json&ssl-ca=package.json', 'ssl-key=package.json'])(
+  'half a client certificate is refused: %s',
+  (search) =>
+    expect(() => new MySqlLockStore(`mysql://a/b?${search}`)).toThrow(/sslcert and sslkey/),
+);
+
+test.for([
+  ['mysql://localhost/shop', true],
+  ['mysql://127.0.0.1/shop', true],
+  ['mysql://[::1]/shop', true],
+  [{ database: 'shop' }, true],
+  ['mysql://db/shop', false],
+  ['mysql://127.0.0.1.example.invalid/shop', false],
+  [{ uri: 'mysql://localhost/shop', host: 'db' }, false],
+  [{ stream: () => {} }, false],
+  ['mysql://localhost/shop?allowPublicKeyRetrieval=false', false],
+  [{ allowPublicKeyRetrieval: false }, false],
+] as any[])(
+  "the server's key is fetched unasked only from this machine: %o",
+  ([source, trusted]) => {
+    expect(readMySqlSource(source).fetchesServerKey).toBe(trusted);
+  },
+);
 
 test('direct TLS negotiation keeps the rest of what the URL says about TLS', () => {
   const clientOf = (search): any => {
@@ -130,21 +181,21 @@ test('the options of a pg pool keep the secrets that the pool hides', () => {
 
 test('a row that MySQL wrote without having selected it is not reported as gone', async () => {
   const sql = new Statements(
-    mysqlDialect('shop', { isMariaDb: true, hasSnapshotIsolation: false }),
+    mysqlDialect('shop', { isMariaDb: true, hasSnapshotIsolation: false, longestAbout: 8192 }),
   );
-  const link: any = {
-    async run(compose) {
-      const script = new Script();
-      compose(script, sql);
-      script.deliver([[], [['free']], []].map((rows) => ({ rows, count: 2 })));
-    },
-  };
-  const lane = new Lane(link);
-  const release = (owner) => lane.ask('change', { action: 'release', owner, lease: 0 });
-  expect(await Promise.allSettled(['free', 'guarded'].map(release))).toMatchObject([
-    { value: true },
-    { reason: { name: 'TicketBusyError' } },
-  ]);
+  const jobs: any[] = [];
+  const release = (owner) =>
+    new Promise((resolve, reject) => {
+      const request = { action: 'release', owner, lease: 0 };
+      jobs.push({ kind: 'change', request, resolve, reject });
+    });
+  const outcomes = Promise.allSettled(['free', 'guarded'].map(release));
+  await runBatch(jobs, async (compose) => {
+    const script = new Script();
+    compose(script, sql);
+    script.deliver([[], [['free']], []].map((rows) => ({ rows, count: 2 })));
+  });
+  expect(await outcomes).toMatchObject([{ value: true }, { reason: { name: 'TicketBusyError' } }]);
 });
 
 test('a look is never later than the next expiry, nor than a fair part of the wait', () => {

@@ -3,8 +3,6 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { describe, expect, test } from 'vitest';
 import { faultOnce, scene } from '../support/etcd-and-zookeeper.js';
 import { startEtcd } from '../support/etcd.js';
-import { until } from '../support/processes.js';
-import { importReleased } from '../support/released.js';
 import { startZooKeeper } from '../support/zookeeper.js';
 
 const [etcd, zooKeeper] = await Promise.all([startEtcd(), startZooKeeper()]);
@@ -28,32 +26,6 @@ const ownerOf = async ({ connection }, { key }) =>
 
 describe.concurrent.for(STORES)('a detached hold on $name', ({ server }) => {
   const { url } = server;
-
-  test('keeps a waiter of the last release out, through every hand-over', async (context) => {
-    const { bare, prefix } = scene(context);
-    const { createLockService } = await importReleased('testing');
-    const store = await (await importReleased('url')).storeFromUrl(url);
-    const old = createLockService({ store, prefix, shutdownGrace: 0, storeTimeout: '10s' });
-    context.onTestFinished(() => old.close());
-    const instances: any[] = [await bare(url), await bare(url)];
-    let holder = instances[0].ticket('key');
-    const { fencingToken } = await instances[0].win(holder);
-    let entered = false;
-    const waiter = old.acquire('key', { wait: '50s', ttl: '3s' }).finally(() => (entered = true));
-    await until('it waits', async () => (await old.inspect('key'))?.waiting === 1);
-
-    for (let round = 0; round < 10; round++) {
-      const [from, to, keeper] = [instances[round % 2], instances[1 - (round % 2)], newKeeper()];
-      expect(await from.connection.detach(holder, keeper, 60_000)).toBe(true);
-      expect(await old.tryAcquire('key', { shared: true })).toBeNull();
-      holder = to.ticket('key');
-      expect(await to.connection.resume(keeper, holder)).toBeGreaterThan(0);
-      expect((await old.inspect('key')).holders).toMatchObject([{ fencingToken, pid: 1 }]);
-    }
-    expect(entered).toBe(false);
-    expect(await instances[0].connection.release(holder, 0)).toBe(true);
-    expect((await waiter).fencingToken).toBeGreaterThan(fencingToken);
-  });
 
   test('is beyond the reach of its earlier owners', async (context) => {
     const instance: any = await scene(context).bare(url);

@@ -101,6 +101,19 @@ describe.concurrent.for(STORES)('$name', ({ server, stored }) => {
     expect(performance.now() - releasedAt).toBeLessThan(3000);
   });
 
+  test('a ticket that is broken before its claim is answered joins again', async (context) => {
+    const { bare, proxy } = scene(context);
+    const link = await proxy(server);
+    const [{ connection, ticket, win }, other] = [await bare(link.url), await bare(url)];
+    await win(ticket('key', { limit: 2 }));
+    const mine = ticket('key', { limit: 2 });
+    faultOnce(link, mine.owner, 'stall-reply');
+    const answer = connection.claim(mine, false);
+    await until('it is broken', () => other.connection.forceRelease(mine.key, mine.owner));
+    link.heal();
+    expect(await answer).toMatchObject({ held: true });
+  });
+
   test('a claim that is repeated before its answer shares it, less the delay', async (context) => {
     const { bare, proxy } = scene(context);
     const link = await proxy(server);

@@ -1,8 +1,9 @@
 import { execFileSync } from 'node:child_process';
 import { readFileSync } from 'node:fs';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { inspect } from 'node:util';
 import { Etcd3 } from 'etcd3';
-import { afterAll, describe, expect, test } from 'vitest';
+import { afterAll, describe, expect, test, vi } from 'vitest';
 import { EtcdLockStore } from '../../lib/etcd.js';
 import { QueueView } from '../../lib/stores/ordered/queue-view.js';
 import { Watches } from '../../lib/stores/etcd/watches.js';
@@ -68,6 +69,32 @@ describe.concurrent('faults', () => {
     await until('its watch is gone', async () => !(await server.metric(/_mvcc_watcher_total /)));
   });
 
+  test('an election does not prolong a detached hold, or one that holdAtLeast keeps', async (context) => {
+    const { app } = scene(context);
+    const server = await startEtcd();
+    context.onTestFinished(() => server.stop());
+    const [first, next] = [await app(server.url), await app(server.url)];
+    const startedAt = performance.now();
+    await (await first.acquire('awaited')).detach('8s');
+    const receipt = await (await first.acquire('detached')).detach('8s');
+    await first.withLock('kept', () => {}, { holdAtLeast: '8s' });
+    // Leases are rounded up to whole seconds.
+    const allEnded = sleep(9600);
+    await first.close();
+    const waiter = next.withLock('awaited', () => performance.now(), { ttl: '5m' });
+    await sleep(6000);
+    await server.stop();
+    await server.start();
+    // The leases have started afresh, and would keep all three for more than 8 seconds from now.
+    const restartedAt = performance.now();
+    expect(await waiter).toBeGreaterThan(startedAt + 8000);
+    expect(await waiter).toBeLessThan(restartedAt + 8000);
+    await allEnded;
+    expect(await next.inspect('detached')).toBeNull();
+    expect(await next.resume(receipt)).toBeNull();
+    expect(await next.tryAcquire(['detached', 'kept'])).not.toBeNull();
+  });
+
   test('a renewal that lands late does not shorten the lease', async (context) => {
     const { bare, prefix } = scene(context);
     const { connection, ticket, win } = await bare(etcd.url);
@@ -120,6 +147,25 @@ describe.concurrent('faults', () => {
   });
 });
 
+test('a wrong clock ends no detached hold without an election, and no running one', async (context) => {
+  const { app, bare } = scene(context);
+  const server = await startEtcd();
+  context.onTestFinished(() => server.stop());
+  const holder = await app(server.url);
+  await (await holder.acquire('detached')).detach('1m');
+  await holder.acquire('running');
+  await holder.resume(await (await holder.acquire('resumed')).detach('1m'));
+  const { connection, ticket } = await bare(server.url);
+  const isFree = async (key) => (await connection.claim(ticket(key), false)).held;
+  const clock = vi.spyOn(Date, 'now').mockReturnValue(Date.now() + 3_600_000);
+  context.onTestFinished(() => clock.mockRestore());
+  expect(await isFree('detached')).toBe(false);
+  await server.stop();
+  await server.start();
+  await until('it answers', () => isFree('other').catch(() => false));
+  expect([await isFree('running'), await isFree('resumed')]).toEqual([false, false]);
+});
+
 test('the claims of one tick take a few writes', async (context) => {
   const locks = await scene(context).app(etcd.url);
   const writes = () => etcd.metric(/^grpc_server_started_total.*"Txn"/);
@@ -164,15 +210,14 @@ test.for([
 
 test('a departure that overtakes a read of the queue is not forgotten', async () => {
   const tickets = ['holder', 'mine'].map((id) => ({ id, owner: id, limit: 1 }));
-  const read = async () => (view.remove('holder'), { tickets });
+  const read = async () => (view.remove('holder'), { tickets, changesIn: Infinity });
   const view = new QueueView('key', { context: { instanceId: 'mine' }, read } as any);
   const mine = {
     id: 'mine',
-    validFor: 1000,
+    patience: 1000,
     isAdmitted: false,
-    admit: () => (mine.isAdmitted = true),
   };
-  expect(await view.admits(mine as any)).toBe(true);
+  expect(await view.admits(mine as any, true)).toBe(true);
 });
 
 describe.concurrent('settings', () => {

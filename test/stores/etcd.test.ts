@@ -2,6 +2,8 @@ import { describe, test } from 'vitest';
 import { EtcdLockStore } from '../../lib/etcd.js';
 import { storeConformance } from '../../lib/testing.js';
 import { startEtcd } from '../support/etcd.js';
+import { deployCases } from './cases/deploy-cases.js';
+import { queueCases } from './cases/queue-cases.js';
 import { processCases } from './cases/process-cases.js';
 import { startProxy } from '../support/proxy.js';
 
@@ -11,6 +13,9 @@ describe('conformance', () => {
   for (const { name, run } of storeConformance(() => new EtcdLockStore(etcd.url)))
     test.concurrent(name, run);
 });
+
+describe.concurrent('in a rolling deploy', () => deployCases(etcd));
+queueCases(etcd);
 
 describe('across processes', () => {
   processCases({

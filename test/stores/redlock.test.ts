@@ -186,6 +186,54 @@ test('a hold gains the votes of servers that were away, and so outlasts the loss
   await lock.release();
 });
 
+describe('a server whose vote is gone', () => {
+  async function holdOnThree(prefix, ttl) {
+    const proxies = (await startProxies()).slice(0, 3);
+    const lock = await (await openOn(proxies, { prefix })).acquire('key', { ttl });
+    const hasVote = async (index) => (await servers[index]!.call('exists', `${prefix}key`)) === 1;
+    for (const index of [0, 1, 2]) await until('it has voted', () => hasVote(index));
+    return { proxies, lock, hasVote };
+  }
+
+  test('is asked again if it was away for longer than the ttl, so the next may stop', async () => {
+    const { proxies, lock, hasVote } = await holdOnThree('again:', 1500);
+    for (const away of [0, 1]) {
+      proxies[away]!.cut(true);
+      await until('its vote has expired', async () => !(await hasVote(away)));
+      expect(lock.signal.reason, `without server ${away}`).toBeUndefined();
+      proxies[away]!.heal();
+      await until('it has voted again', () => hasVote(away));
+    }
+    await lock.release();
+  });
+
+  test('is not asked again while the lock is being broken, server by server', async () => {
+    const { lock, hasVote } = await holdOnThree('broken:', 6000);
+    const breakOn = (index) =>
+      openService({ redis: servers[index]!.url, prefix: 'broken:' }).forceRelease('key');
+    const expiry = () => servers[2]!.call('hget', 'broken:\0records', 'broken:key');
+    expect(await breakOn(0)).toBe(true);
+    const before = await expiry();
+    await until('it has renewed', async () => (await expiry()) !== before);
+    expect(await breakOn(1)).toBe(true);
+    expect(await aborted(lock.signal)).toMatchObject({ name: 'LockLostError' });
+    expect(await hasVote(0)).toBe(false);
+  });
+
+  test('is not made up for by a vote that came while the lock was being broken', async () => {
+    const { proxies, lock, hasVote } = await holdOnThree('late:', 3000);
+    const operator = openService({ redis: servers[1]!.url, prefix: 'late:' });
+    await operator.ping();
+    proxies[0]!.cut(true);
+    await until('its vote has expired', async () => !(await hasVote(0)));
+    proxies[0]!.heal();
+    await until('it has voted again', () => hasVote(0));
+    // The operator's majority was the first two, and the first had nothing to break yet.
+    expect(await operator.forceRelease('key')).toBe(true);
+    expect(await aborted(lock.signal)).toMatchObject({ name: 'LockLostError' });
+  });
+});
+
 test('most locks cost each server one request to take and one to release', async () => {
   const proxies = await startProxies();
   const locks = await openOn(proxies, { prefix: 'trips:' });

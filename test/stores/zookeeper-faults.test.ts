@@ -1,3 +1,4 @@
+import { setTimeout as sleep } from 'node:timers/promises';
 import { inspect } from 'node:util';
 import zookeeper from 'node-zookeeper-client';
 import { afterAll, describe, expect, test } from 'vitest';
@@ -32,6 +33,21 @@ const pathsBySession = (report, prefix) =>
     .filter((paths) => paths.length > 0);
 
 describe.concurrent('faults', () => {
+  test('claims that found no connection leave no releases for new calls to wait behind', async (context) => {
+    const { bare, proxy: proxyTo } = scene(context);
+    const proxy = await proxyTo(server);
+    const { connection, ticket, win } = await bare(proxy.url);
+    proxy.cut(true);
+    // The first claim may still be written to the connection that has just been cut.
+    await expect(connection.claim(ticket('first'), true)).rejects.toThrow();
+    const failed = ticket('unsent');
+    await expect(connection.claim(failed, true)).rejects.toThrow();
+    // The server is still out of reach, so this answer needed no request.
+    expect(await connection.release(failed, 0)).toBe(false);
+    proxy.heal();
+    await win(ticket('unsent'));
+  });
+
   test('holders and waiters outlive a restart, and a server without its data is used again', async (context) => {
     const { app, bare } = scene(context);
     const own = await startZooKeeper();
@@ -119,6 +135,29 @@ describe.concurrent('faults', () => {
     await dead.connection.close();
     await next.acquire('key', { ttl: '5m' });
     expect(performance.now() - startedAt).toBeGreaterThan(3995);
+  });
+
+  test('a waiter leaves a silent server before its short session has expired', async (context) => {
+    const { app, proxy, prefix } = scene(context);
+    const links = [await proxy(server), await proxy(server)];
+    const holder = await app(server.url);
+    const lock = await holder.acquire('key');
+    const servers = links.map(({ port }) => `127.0.0.1:${port}`).join();
+    const waiter = open(context, servers, { prefix, storeTimeout: 500, ttl: '5m', wait: '50s' });
+    const next = waiter.acquire('key');
+    await until('it waits', async () => (await holder.inspect('key'))?.waiting === 1);
+    const traffic = () => links.map(({ bytes }) => bytes).join();
+    await until('its claim has been answered', async () => {
+      const earlier = traffic();
+      await sleep(200);
+      return traffic() === earlier;
+    });
+    const before = await children(`/${prefix}queues/key`);
+    links.find((link) => link.links.size > 0)!.silence();
+    await sleep(7500);
+    expect(await children(`/${prefix}queues/key`)).toEqual(before);
+    await lock.release();
+    await next;
   });
 
   test('a lease is never said to be longer than the session that the server grants', async (context) => {

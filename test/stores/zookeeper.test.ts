@@ -1,6 +1,8 @@
 import { describe, test } from 'vitest';
 import { storeConformance } from '../../lib/testing.js';
 import { ZooKeeperLockStore } from '../../lib/zookeeper.js';
+import { deployCases } from './cases/deploy-cases.js';
+import { queueCases } from './cases/queue-cases.js';
 import { processCases } from './cases/process-cases.js';
 import { startProxy } from '../support/proxy.js';
 import { startZooKeeper } from '../support/zookeeper.js';
@@ -11,6 +13,9 @@ describe('conformance', () => {
   for (const { name, run } of storeConformance(() => new ZooKeeperLockStore(server.url)))
     test.concurrent(name, run);
 });
+
+describe.concurrent('in a rolling deploy', () => deployCases(server));
+queueCases(server);
 
 describe('across processes', () => {
   processCases({

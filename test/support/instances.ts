@@ -6,8 +6,11 @@ import { kill, own, until } from './processes.js';
 export const bundle = (fixture) => bundleFile(`test/fixtures/${fixture}.ts`);
 
 /** Runs a fixture as a process. It gets `config` as its argument and reports `{ type, at, … }`. */
-export async function startInstance(config, fixture = 'holder', execArgv: string[] = []) {
-  const child = own(fork(bundle(fixture), [JSON.stringify(config)], { execArgv }));
+export const startInstance = (config, fixture = 'holder', execArgv: string[] = []) =>
+  startProgram(bundle(fixture), config, execArgv);
+
+export async function startProgram(program, config, execArgv: string[] = []) {
+  const child = own(fork(program, [JSON.stringify(config)], { execArgv }));
   const reports: any[] = [];
   child.on('message', (report) => reports.push(report));
   const instance = {

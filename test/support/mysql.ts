@@ -10,18 +10,23 @@ export async function connectMysql(url) {
   return connection;
 }
 
-/** A throwaway MariaDB. `query` runs one statement on a new connection and gives its rows. */
+/** Set MYSQL_SERVER to the path of MySQL's `mysqld` to run the same tests on it. */
+const { MYSQL_SERVER } = process.env;
+export const isMariaDb = !MYSQL_SERVER;
+
+/** A throwaway server. `query` runs one statement on a new connection and gives its rows. */
 export async function startMysql(settings: string[] = []) {
   const port = await freePort();
   const directory = scratchDirectory();
   const common = [
     '--no-defaults',
     `--datadir=${join(directory, 'data')}`,
-    '--innodb-log-file-size=32M',
+    ...(isMariaDb ? ['--innodb-log-file-size=32M'] : ['--mysqlx=OFF', '--secure-file-priv=NULL']),
   ];
   if (process.getuid!() === 0) common.push('--user=root');
   const install = [...common, '--auth-root-authentication-method=normal', '--skip-test-db'];
-  execFileSync(findProgram('mariadb-install-db'), install, { stdio: 'pipe' });
+  if (isMariaDb) execFileSync(findProgram('mariadb-install-db'), install, { stdio: 'pipe' });
+  else execFileSync(MYSQL_SERVER!, [...common, '--initialize-insecure'], { stdio: 'pipe' });
   const args = [
     ...common,
     `--port=${port}`,
@@ -35,7 +40,7 @@ export async function startMysql(settings: string[] = []) {
     url: `${root}/locks`,
     process: undefined as any,
     async start() {
-      server.process = await startProcess(findProgram('mariadbd'), args, () =>
+      server.process = await startProcess(MYSQL_SERVER ?? findProgram('mariadbd'), args, () =>
         server.query('CREATE DATABASE IF NOT EXISTS locks', root).catch(() => false),
       );
     },

@@ -7,11 +7,15 @@ export async function startProxy(targetPort) {
   const proxy = {
     port: 0,
     targetPort,
+    /** How many milliseconds everything takes, in either direction. */
+    delay: 0,
     refusing: false,
     silent: false,
     /** May return 'lose-reply' (deliver, then cut in place of the reply), 'cut' or 'stall-reply'. */
     onRequest: undefined as any,
     links,
+    /** How many have passed, in either direction. */
+    bytes: 0,
     /** Holds back all bytes, on new connections too, and keeps the sockets open. */
     silence() {
       proxy.silent = true;
@@ -54,8 +58,11 @@ export async function startProxy(targetPort) {
         for (const deliver of held.splice(0)) deliver();
       },
     };
-    const pass = (deliver, stalled = false) =>
-      proxy.silent || stalled ? held.push(deliver) : deliver();
+    function pass(deliver, stalled = false) {
+      if (proxy.silent || stalled) held.push(deliver);
+      else if (proxy.delay > 0) setTimeout(() => deliver(), proxy.delay);
+      else deliver();
+    }
     links.add(link);
     client.on('data', (chunk) => {
       if (link.sent.length < 1000) link.sent += chunk.toString('latin1', 0, 1000);
@@ -71,6 +78,7 @@ export async function startProxy(targetPort) {
       [client, upstream],
       [upstream, client],
     ]) {
+      from!.on('data', (chunk) => (proxy.bytes += chunk.length));
       from!.on('end', () => pass(() => to!.end()));
       from!.on('error', () => {}).on('close', () => pass(() => to!.end(() => link.destroy())));
     }

@@ -142,17 +142,19 @@ export async function startCluster() {
   };
 }
 
-/** Every key, record and queue entry on a server, but for the counters that all keys share. */
+/** Every key, record and queue entry on a server, but for the counters and the roster. */
 export async function storedFor(server) {
   const stored: string[] = [];
   for (const key of await server.call('keys', '*')) {
     stored.push(...(key.endsWith('records') ? await server.call('hkeys', key) : [key]));
   }
-  return stored.filter((name) => !SHARED_FIELDS.includes(name));
+  return stored.filter((name) => !SHARED_FIELDS.includes(name) && !ROSTER_KEY.test(name));
 }
 
-const SHARED_FIELDS = ['\0token', '\0restartedAt', '\0epoch', '\0roster'];
-const NAMES = { claim: '(claim|try)', renew: 'renew', release: 'release' };
+const SHARED_FIELDS = ['\0token', '\0restartedAt', '\0epoch', '\0roster', '\0rollCall'];
+const ROSTER_KEY = /\0(\{\d+\})?roster(Index)?$/;
+// A lone release has only its owner there, which has no name before it.
+const NAMES = { claim: '(claim|try)', renew: 'renew', release: '[\\w~-]{24,}' };
 
 /** Whether a request on the wire runs a script with one operation, on the key `lock:k`. */
 export const isOperation = (operation, request) =>

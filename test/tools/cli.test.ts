@@ -1,9 +1,10 @@
-import { execFile } from 'node:child_process';
+import { execFile, execFileSync } from 'node:child_process';
 import { hostname } from 'node:os';
-import { beforeEach, expect, test } from 'vitest';
+import { join } from 'node:path';
+import { beforeEach, describe, expect, onTestFinished, test } from 'vitest';
 import { aborted, openService } from '../support/app.js';
 import { bundle } from '../support/instances.js';
-import { freePort } from '../support/processes.js';
+import { freePort, scratchDirectory, until } from '../support/processes.js';
 import { startRedis } from '../support/redis.js';
 
 const redis = await startRedis();
@@ -77,7 +78,7 @@ test('release takes an owner that starts with a dash', async () => {
 
 test.for([
   [['--help'], 0, /^Usage:/],
-  [['unlock', 'k'], 2, /must be list, show, release or doctor/],
+  [['unlock', 'k'], 2, /must be list, top, show, release or doctor/],
   [['show'], 2, /takes one key/],
   [['list', '--force'], 2, /Unknown option '--force'/],
   [['list', '--url', 'http://user:hunter2@127.0.0.1'], 2, /must start with one of redis:\/\//],
@@ -86,4 +87,46 @@ test.for([
   const { code, out, err } = await run(args);
   expect([code, out + err]).toEqual([expected, expect.stringMatching(message)]);
   expect(err).not.toContain('hunter2');
+});
+
+describe('top', () => {
+  async function busyKeys() {
+    const locks = openService({ redis: redis.url, wait: Infinity });
+    const oldest = await locks.acquire('oldest');
+    await until('a millisecond has passed', async () => {
+      return Date.now() > Number((await locks.inspect('oldest'))!.holders[0]!.acquiredAt) + 1;
+    });
+    await locks.acquire(['hot', `new\x1b[31m${'w'.repeat(200)}`], { label: 'Shop.claim' });
+    for (const _ of [1, 2]) locks.acquire('hot', { fair: true }).catch(() => {});
+    await until('two wait', async () => (await locks.inspect('hot'))!.waiting === 2);
+    return oldest;
+  }
+  const keysIn = (screen) => {
+    const [heading, ...rows] = screen.trim().split('\n').slice(2);
+    return rows.map((row) => row.slice(heading.indexOf('KEY')).slice(0, 14));
+  };
+
+  test('prints once without a terminal: by waiters, then by age', async () => {
+    await busyKeys();
+    const { code, out } = await run(['top']);
+    expect([code, keysIn(out)]).toEqual([0, ['hot', 'oldest', String.raw`new\u{1b}[31mw`]]);
+  });
+
+  test('refreshes in a terminal, cuts long lines, and gives the screen back on q', async () => {
+    const oldest = await busyKeys();
+    const socket = join(scratchDirectory(), 'tmux');
+    const tmux = (...args) =>
+      execFileSync('tmux', ['-S', socket, '-f', '/dev/null', ...args], { encoding: 'utf8' });
+    const screen = () => tmux('capture-pane', '-p');
+    const command = `echo before; "${process.execPath}" ${bundle('cli')} top --url ${redis.url}; echo "exit $?"; cat`;
+    tmux('new-session', '-d', '-x', '160', '-y', '20', command);
+    const server = Number(tmux('display-message', '-p', '#{pid}'));
+    onTestFinished(() => void process.kill(server));
+    await until('it shows three keys', () => keysIn(screen()).length === 3);
+    expect(screen()).toMatch(/^Keys held: 3\n.* 2 +Shop.claim +hot\n/s);
+    await oldest.release();
+    await until('it shows two', () => keysIn(screen()).length === 2);
+    tmux('send-keys', 'q');
+    await until('it has left', () => screen().trim() === 'before\nexit 0');
+  });
 });

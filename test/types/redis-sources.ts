@@ -1,7 +1,7 @@
 import { Cluster, Redis } from 'ioredis';
 import * as ioredis5 from 'ioredis5';
 import * as valkey from 'iovalkey';
-import type { RedisSource } from '../../lib/stores/redis/redis-source.js';
+import type { RedisSource } from '../../lib/stores/redis/config/source.js';
 
 export const sources: RedisSource[] = [
   new Redis(),

@@ -1,5 +1,10 @@
 import { hostname } from 'node:os';
-import { printable, type KeyRecord, type LockHolder, type LockInfo } from '../../contract/index.js';
+import {
+  printable,
+  type HolderIdentity,
+  type KeyRecord,
+  type LockInfo,
+} from '../../contract/index.js';
 
 const HOST = hostname();
 const IN_TRANSACTION = ' (in a transaction)';
@@ -11,22 +16,23 @@ export function describeSelf(label: string): string {
 
 /** Lets a caller that is refused, on any instance, learn that a transaction keeps the key. */
 export function markTransaction(about: string): string {
-  return about + IN_TRANSACTION;
+  return isInTransaction(about) ? about : about + IN_TRANSACTION;
 }
 
 export function isInTransaction(about = ''): boolean {
   return about.endsWith(IN_TRANSACTION);
 }
 
-function readAbout(marked = ''): Pick<LockHolder, 'host' | 'pid' | 'label'> {
+export function readAbout(marked = ''): HolderIdentity | null {
   const about = isInTransaction(marked) ? marked.slice(0, -IN_TRANSACTION.length) : marked;
-  const [, pid, host = null, label = null] = /^(\d+) (\S*) (.*)$/s.exec(about) ?? [];
-  return { host, pid: pid ? Number(pid) : null, label };
+  const [, pid, host, label] = /^(\d+) (\S*) (.*)$/s.exec(about) ?? [];
+  return pid ? { host: host!, pid: Number(pid), label: label! } : null;
 }
 
 export function nameHolder(about: string | undefined): string {
-  const { host, pid, label } = readAbout(about);
-  return pid === null ? 'another client' : printable(`${label} (pid ${pid} on ${host})`);
+  const holder = readAbout(about);
+  if (!holder) return 'another client';
+  return printable(`${holder.label} (pid ${holder.pid} on ${holder.host})`);
 }
 
 export function toLockInfo({ key, holders, waiting }: KeyRecord, prefix: string): LockInfo {
@@ -34,7 +40,7 @@ export function toLockInfo({ key, holders, waiting }: KeyRecord, prefix: string)
     key: key.slice(prefix.length),
     holders: holders.map(({ owner, about, acquiredAt, expiresAt, fencingToken }) => ({
       owner,
-      ...readAbout(about),
+      ...(readAbout(about) ?? { host: null, pid: null, label: null }),
       acquiredAt: acquiredAt ? new Date(acquiredAt) : null,
       expiresAt: expiresAt ? new Date(expiresAt) : null,
       fencingToken: fencingToken ?? null,

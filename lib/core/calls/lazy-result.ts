@@ -9,8 +9,7 @@ const GENERATOR =
   '`async *` (with a compiler target of ES2018 or later); otherwise read the generator inside.';
 
 /** @throws TypeError if locked work has returned something that only starts when it is read. */
-export function refuseLazyResult(result: unknown, name: string): void {
-  if (typeof result !== 'object' || result === null) return;
+export function refuseLazyResult(result: object, name: string): void {
   // `in` comes first because some proxies throw when an unknown property is read.
   if ('lift' in result && isObservable(result)) throw new TypeError(`${name} ${OBSERVABLE}`);
   if ('next' in result && (isGeneratorObject(result) || isAsyncIterator(result))) {

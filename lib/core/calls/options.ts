@@ -24,8 +24,8 @@ export interface LockDefaults {
    */
   maxHold?: Duration;
   /**
-   * Lets a call enter a lock that its own caller holds. The caller must await it. Without this,
-   * such a call waits like any other.
+   * Lets a call enter a lock that its own caller or transaction holds, which must await it.
+   * Without this, such a call waits until that one has ended.
    * @default false
    */
   reentrant?: boolean;
@@ -51,8 +51,8 @@ export interface LockOptions extends LockDefaults {
    */
   permits?: number;
   /**
-   * Strict order of arrival across all instances. Otherwise instances take short turns, each
-   * serving its own callers in order.
+   * Strict order of arrival across all instances. Otherwise instances take short turns, and
+   * a call may be overtaken by one that came less than a second later.
    * @default false
    */
   fair?: boolean;

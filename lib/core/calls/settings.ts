@@ -13,16 +13,19 @@ export interface Settings {
   readonly holdAtLeast: number;
   /** How many may hold at once. */
   readonly limit: number;
+  readonly isFair: boolean;
   readonly reentrant: boolean;
   readonly transactional: boolean;
   readonly skipWhenBusy: boolean;
+  /** Whether a long wait is its purpose, and so not worth a line in the log. */
+  readonly waitsQuietly?: boolean;
   /** What the store must be able to give. */
   readonly features: readonly LockFeature[];
   /**
-   * Calls on the same keys with the same text here can use each other's tickets, so they wait in
-   * one local queue. A call with none always gets a ticket of its own.
+   * Calls on the same keys with the same text here wait in one line. A call with none always goes
+   * to the store by itself.
    */
-  readonly queueName: string | undefined;
+  readonly lineName: string | undefined;
   /** Names the call in events. */
   readonly label: string;
   /** Names the call in messages. */
@@ -48,23 +51,25 @@ export function makeSettings(
   if (fair) features.push('fair');
   if (holdAtLeast) features.push('holdAtLeast');
 
-  let queueName: string | undefined;
-  if (shared || fair || holdAtLeast || wait === 0) queueName = undefined;
-  // A semaphore's queue has several tickets at once, and each must name the method that wins it.
-  else if (permits > 1) queueName = `${ttl} ${permits} ${name}`;
-  else queueName = ttl === defaultTtl ? '' : String(ttl);
+  let lineName: string | undefined;
+  if (fair && wait > 0) lineName = 'fair';
+  else if (shared || holdAtLeast || wait === 0) lineName = undefined;
+  // A semaphore's line has several tickets at once, and each must name the method that wins it.
+  else if (permits > 1) lineName = `${ttl} ${permits} ${name}`;
+  else lineName = ttl === defaultTtl ? '' : String(ttl);
 
   return {
     ttl,
     wait,
     maxHold: options.maxHold ?? defaults.maxHold ?? Infinity,
     holdAtLeast,
+    isFair: fair ?? false,
     limit: shared ? Infinity : permits,
     reentrant: !holdAtLeast && (options.reentrant ?? defaults.reentrant ?? false),
     transactional: options.transactional ?? true,
     skipWhenBusy: options.onBusy === 'skip',
     features,
-    queueName,
+    lineName,
     label,
     name,
     about: describeSelf(name),

@@ -1,7 +1,7 @@
 import { printable, quote, type Lock } from '../../contract/index.js';
 import type { Settings } from '../calls/settings.js';
-import type { Hold } from '../holding/hold.js';
-import { runningHold } from '../holding/lock-context.js';
+import type { Call } from '../calls/call.js';
+import { runningCall } from '../calls/context.js';
 import type { Locker } from '../locker.js';
 import type { Task } from '../shutdown.js';
 
@@ -23,7 +23,7 @@ export interface Leadership {
 export class Election implements Leadership, Task {
   readonly done: Promise<void>;
   private readonly withdrawal = new AbortController();
-  private hold: Hold | undefined;
+  private term: Call | undefined;
 
   constructor(
     private readonly locker: Locker,
@@ -31,25 +31,26 @@ export class Election implements Leadership, Task {
     private readonly settings: Settings,
     private readonly work: (lock: Lock) => unknown,
   ) {
-    if (locker.shutdown.begun) this.stop();
-    this.done = this.stand();
+    if (locker.shutdown.state !== 'running') this.stop();
+    // A term belongs to no request or transaction, whichever one has started the election.
+    this.done = locker.clock.outsideCallers(() => this.stand());
     locker.shutdown.track(this);
   }
 
   get isLeader(): boolean {
-    return !this.withdrawal.signal.aborted && this.hold?.held === true;
+    return !this.withdrawal.signal.aborted && this.term?.held === true;
   }
 
   async resign(): Promise<void> {
     this.stop();
-    let caller = runningHold();
-    while (caller && caller !== this.hold) caller = caller.runningCaller();
+    let caller = runningCall();
+    while (caller && caller !== this.term) caller = caller.runningCaller();
     if (!caller) await this.done;
   }
 
   stop(): void {
     this.withdrawal.abort();
-    this.hold?.interrupt('the leader resigned');
+    this.term?.interrupt('the leader resigned');
   }
 
   private async stand(): Promise<void> {
@@ -57,7 +58,7 @@ export class Election implements Leadership, Task {
     let pause = SHORTEST_PAUSE;
     while (!signal.aborted) {
       const failed = await this.serveTerm();
-      const termLength = this.locker.clock.now() - (this.hold?.announcedAt ?? Infinity);
+      const termLength = this.locker.clock.now() - (this.term?.grantedAt ?? Infinity);
       if (!failed || termLength > LONGEST_PAUSE) pause = SHORTEST_PAUSE;
       await this.rest(pause);
       pause = Math.min(pause * 2, LONGEST_PAUSE);
@@ -67,13 +68,13 @@ export class Election implements Leadership, Task {
   /** Answers whether the term ended in an error other than a loss, which is logged elsewhere. */
   private async serveTerm(): Promise<boolean> {
     const { signal } = this.withdrawal;
-    const lead = (hold: Hold): unknown => {
-      this.hold = hold;
-      return this.work(hold.lock);
+    const lead = (call: Call): unknown => {
+      this.term = call;
+      return this.work(call.lock);
     };
-    this.hold = undefined;
+    this.term = undefined;
     try {
-      await this.locker.run(this.name, this.settings, lead, signal);
+      await this.locker.run(this.locker.newCall(this.name, this.settings, signal), lead);
       return false;
     } catch (error) {
       if (signal.aborted || this.wasLost) return false;
@@ -83,7 +84,7 @@ export class Election implements Leadership, Task {
   }
 
   private get wasLost(): boolean {
-    return this.hold?.loss !== undefined;
+    return this.term?.loss !== undefined;
   }
 
   private rest(delay: number): Promise<void> {

@@ -1,6 +1,6 @@
 import { LONGEST_DELAY, type CleanOptions } from '../../contract/read-options.js';
 import type { Settings } from '../calls/settings.js';
-import type { Hold } from '../holding/hold.js';
+import type { Call } from '../calls/call.js';
 import type { Locker } from '../locker.js';
 import { cronTick, intervalTick, type CleanSchedule, type Tick } from './ticks.js';
 
@@ -29,7 +29,7 @@ export class TickRunner {
     key: string,
     schedule: CleanSchedule,
     settings: Settings,
-    work: (hold: Hold) => T | PromiseLike<T>,
+    work: (call: Call) => T | PromiseLike<T>,
   ): Promise<T | undefined> {
     const done = this.runOnce(key, schedule, settings, work);
     this.locker.shutdown.track({ done });
@@ -40,19 +40,19 @@ export class TickRunner {
     key: string,
     schedule: CleanSchedule,
     settings: Settings,
-    work: (hold: Hold) => T | PromiseLike<T>,
+    work: (call: Call) => T | PromiseLike<T>,
   ): Promise<T | undefined> {
     const { locker } = this;
     // An instance that is going must not mark a tick that it may be unable to run.
-    if (locker.shutdown.begun) return undefined;
+    if (locker.shutdown.state !== 'running') return undefined;
     const tick = await this.currentTick(key, schedule);
     const holdAtLeast = Math.min(Math.ceil(tick.remaining) + SKEW_TOLERANCE, LONGEST_DELAY);
-    const mark = await locker.acquire(`${key}@${tick.id}`, { ...settings, holdAtLeast });
-    if (!mark) return undefined;
+    const mark = locker.newCall(`${key}@${tick.id}`, { ...settings, holdAtLeast });
+    if (!(await locker.acquire(mark))) return undefined;
     try {
-      return await locker.run(key, settings, (hold) => {
+      return await locker.run(locker.newCall(key, settings), (call) => {
         void mark.end();
-        return work(hold);
+        return work(call);
       });
     } finally {
       // If the work never started, an instance that comes later in this tick may still run it.

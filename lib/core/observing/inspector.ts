@@ -1,22 +1,18 @@
 import { LockKeyError, LockUnavailableError, printable } from '../../contract/index.js';
 import type { KeyRecord, LockInfo, Safeguard, StoreConnection } from '../../contract/index.js';
-import type { Activity } from '../activity.js';
 import { toLockInfo } from '../calls/holder-info.js';
 import { checkKey, kindOf } from '../calls/keys.js';
-import type { RequestKind } from '../gateway/request.js';
-import type { StoreGateway } from '../gateway/store-gateway.js';
+import { isNoteKey } from '../deadlocks/notes.js';
+import type { Locker } from '../locker.js';
 
 /** The operator's view of the store. */
 export class Inspector {
-  constructor(
-    private readonly gateway: StoreGateway,
-    private readonly activity: Activity,
-  ) {}
+  constructor(private readonly locker: Locker) {}
 
   async inspect(typedKey: string): Promise<LockInfo | null> {
-    const { prefix } = this.gateway;
+    const { prefix } = this.locker.gateway;
     const key = checkKey(typedKey);
-    const record = await this.ask('query', key, (store) => store.inspect(prefix + key));
+    const record = await this.ask(key, (store) => store.inspect(prefix + key));
     return record && toLockInfo(record, prefix);
   }
 
@@ -24,17 +20,20 @@ export class Inspector {
     if (typeof keyPrefix !== 'string') {
       throw new LockKeyError('', `the prefix is ${kindOf(keyPrefix)}`);
     }
-    const { prefix } = this.gateway;
+    const { prefix, scheduler } = this.locker.gateway;
     const start = prefix + (keyPrefix && checkKey(keyPrefix));
     let pages: AsyncIterator<readonly KeyRecord[]> | undefined;
+    const nextPage = (store: StoreConnection): Promise<IteratorResult<readonly KeyRecord[]>> =>
+      (pages ??= store.list(start)[Symbol.asyncIterator]()).next();
     try {
       for (;;) {
-        const page = await this.ask(pages ? 'nextPage' : 'firstPage', keyPrefix, (store) => {
-          pages ??= store.list(start)[Symbol.asyncIterator]();
-          return pages.next();
-        });
+        // Lists that have begun go first, so that few of them are in memory at once.
+        const page = await this.ask(keyPrefix, nextPage, scheduler.pages, pages !== undefined);
         if (page.done) return;
-        for (const record of page.value) yield toLockInfo(record, prefix);
+        for (const record of page.value) {
+          const info = toLockInfo(record, prefix);
+          if (!isNoteKey(info.key)) yield info;
+        }
       }
     } finally {
       // Not awaited: it would queue behind a page that never came.
@@ -44,23 +43,21 @@ export class Inspector {
 
   /** Breaks only holds that were seen, so a successor who enters meanwhile keeps its lock. */
   async forceRelease(typedKey: string, onlyOwner?: string): Promise<boolean> {
-    const { prefix } = this.gateway;
+    const { prefix } = this.locker.gateway;
     const key = checkKey(typedKey);
     const owners = onlyOwner === undefined ? await this.ownersOf(key) : [onlyOwner];
     const broken = await Promise.all(
-      owners.map((owner) =>
-        this.ask('query', key, (store) => store.forceRelease(prefix + key, owner)),
-      ),
+      owners.map((owner) => this.ask(key, (store) => store.forceRelease(prefix + key, owner))),
     );
     return broken.includes(true);
   }
 
   ping(): Promise<void> {
-    return this.ask('query', '', (store) => store.ping());
+    return this.ask('', (store) => store.ping());
   }
 
   safeguards(): Promise<readonly Safeguard[]> {
-    return this.ask('query', '', async (store) => store.safeguards?.() ?? []);
+    return this.ask('', async (store) => store.safeguards?.() ?? []);
   }
 
   private async ownersOf(key: string): Promise<string[]> {
@@ -69,13 +66,15 @@ export class Inspector {
   }
 
   private async ask<T>(
-    kind: RequestKind,
     key: string,
     question: (store: StoreConnection) => Promise<T>,
+    budget = this.locker.gateway.scheduler.queries,
+    isUrgent = false,
   ): Promise<T> {
-    this.activity.begin();
-    const { answer } = await this.gateway.ask(kind, question);
-    this.activity.end();
+    const { locker } = this;
+    locker.countActivity(1);
+    const { answer } = await locker.gateway.ask(budget, question, isUrgent);
+    locker.countActivity(-1);
     if (answer instanceof Error) {
       throw new LockUnavailableError(key, printable(answer.message), answer);
     }

@@ -1,6 +1,10 @@
 import { Subject, type Observable } from 'rxjs';
+import type { HolderIdentity } from '../../contract/index.js';
 import { ShieldedObservable } from '../../structures/shielded-observable.js';
 import type { AlarmClock } from '../../timing/alarm-clock.js';
+import type { Call } from '../calls/call.js';
+import { readAbout } from '../calls/holder-info.js';
+import type { Miss } from '../tickets/bid.js';
 import type { LockLog } from './lock-log.js';
 
 interface LockEventBase {
@@ -18,6 +22,10 @@ export interface LockWaitEvent extends LockEventBase {
   readonly type: 'acquired' | 'busy' | 'unavailable';
   /** Milliseconds since the call began. */
   readonly waitMs: number;
+  /** The key that was last in the way, or `null` if the call did not wait. */
+  readonly waitedFor: string | null;
+  /** Who had that key, or `null` if that is unknown. */
+  readonly holder: HolderIdentity | null;
 }
 
 /** A hold has ended. Exactly one follows each `acquired`. */
@@ -31,11 +39,9 @@ export interface LockHoldEvent extends LockEventBase {
 /** What `events$` emits. */
 export type LockEvent = LockWaitEvent | LockHoldEvent;
 
-type Keys = readonly string[];
-
-/** Builds an event only if someone listens. */
+/** Callers look at `subject.observed` first, so that no event is built while nobody listens. */
 export class LockEvents {
-  private readonly subject = new Subject<LockEvent>();
+  readonly subject = new Subject<LockEvent>();
   readonly stream: Observable<LockEvent>;
 
   constructor(
@@ -47,22 +53,24 @@ export class LockEvents {
     );
   }
 
-  waitEnded(type: LockWaitEvent['type'], keys: Keys, label: string, startedAt: number): void {
-    if (!this.subject.observed) return;
-    const waitMs = this.clock.now() - startedAt;
-    this.subject.next({ type, key: keys[0]!, keys, label, waitMs });
+  waitEnded(type: LockWaitEvent['type'], call: Call, miss: Miss | undefined): void {
+    this.subject.next({
+      type,
+      ...describe(call),
+      waitMs: this.clock.now() - call.startedAt,
+      waitedFor: miss?.key ?? null,
+      holder: readAbout(miss?.blocker),
+    });
   }
 
-  holdEnded(type: LockHoldEvent['type'], keys: Keys, label: string, startedAt: number): void {
-    if (!this.subject.observed) return;
-    const holdMs = this.clock.now() - startedAt;
+  holdEnded(call: Call): void {
+    const type = call.loss ? 'lost' : 'released';
+    const holdMs = this.clock.now() - call.grantedAt;
     // The store's answer may have come in another caller's context.
-    this.clock.outsideCallers(() =>
-      this.subject.next({ type, key: keys[0]!, keys, label, holdMs }),
-    );
+    this.clock.outsideCallers(() => this.subject.next({ type, ...describe(call), holdMs }));
   }
+}
 
-  complete(): void {
-    this.subject.complete();
-  }
+function describe({ keys, settings }: Call): LockEventBase {
+  return { key: keys[0]!, keys, label: settings.label };
 }

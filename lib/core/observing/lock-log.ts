@@ -14,7 +14,7 @@ export interface LogSink {
 /** Says what an operator must know, without a line for every call. */
 export class LockLog {
   private readonly warned = new Set<string>();
-  private down = false;
+  isStoreDown = false;
   private recovery?: Alarm;
 
   constructor(
@@ -31,19 +31,24 @@ export class LockLog {
     this.write('log', printable(message));
   }
 
+  warn(message: string): void {
+    this.write('warn', printable(message));
+  }
+
   warnOnce(message: string): void {
     if (this.warned.has(message)) return;
     if (this.warned.size === MOST_REMEMBERED_WARNINGS) this.warned.clear();
     this.warned.add(message);
-    this.write('warn', printable(message));
+    this.warn(message);
   }
 
   storeFailed(error: Error): void {
     if (error instanceof StoreRefusedError) return this.warnOnce(error.message);
     this.clock.clear(this.recovery);
     this.recovery = undefined;
-    if (!this.down) this.error(`${this.storeName} is unavailable: ${printable(error.message)}`);
-    this.down = true;
+    if (!this.isStoreDown)
+      this.error(`${this.storeName} is unavailable: ${printable(error.message)}`);
+    this.isStoreDown = true;
   }
 
   /** A closed application has no more use for the news that the store is back. */
@@ -52,9 +57,8 @@ export class LockLog {
   }
 
   storeAnswered(): void {
-    if (!this.down) return;
     this.recovery ??= this.clock.after(CALM_BEFORE_RECOVERY, () => {
-      this.down = false;
+      this.isStoreDown = false;
       this.write('log', `${this.storeName} is available again`);
     });
   }

@@ -1,6 +1,6 @@
 import { LockKeyError, quote } from '../../contract/index.js';
 import { keyText, kindOf } from '../../core/calls/keys.js';
-import { COMPUTED_DEFAULT, property, type Getter } from './parameters.js';
+import { COMPUTED_DEFAULT, elementOf, property, type Getter } from './parameters.js';
 
 /** Builds a call's key or keys. */
 export type KeyBuilder = (instance: object, args: readonly unknown[]) => unknown;
@@ -39,9 +39,8 @@ export function compileTemplate(
     const [root = '', ...path] = name.split('.').map((step) => step.trim());
     const isPath = [root, ...path].every((step) => /^[\p{ID_Continue}$]+$/u.test(step));
     if (!isPath || (root === 'this' && path.length === 0)) refuse(`has a malformed <${name}>`);
-    const position = Number(root);
     const get: Getter | undefined = /^\d+$/.test(root)
-      ? (args) => args[position]
+      ? elementOf(undefined, Number(root))
       : parameters.get(root);
     if (!get && root !== 'this') refuse(`names <${root}>, which is not a parameter`);
     return (instance, args) => {

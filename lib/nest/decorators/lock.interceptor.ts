@@ -2,8 +2,7 @@ import type { ModulesContainer } from '@nestjs/core';
 import { LockKeyError } from '../../contract/index.js';
 import { checkKey } from '../../core/calls/keys.js';
 import type { Settings } from '../../core/calls/settings.js';
-import type { Hold } from '../../core/holding/hold.js';
-import { TickRunner } from '../../core/jobs/once-per-tick.js';
+import type { Call } from '../../core/calls/call.js';
 import type { Locker } from '../../core/locker.js';
 import type { Signal } from '../../timing/on-abort.js';
 import { LiveSchedules } from '../integrations/live-schedules.js';
@@ -15,25 +14,25 @@ import type { LockedMethod } from './locked-method.js';
  */
 export class LockInterceptor {
   private readonly fixedSettings = new WeakMap<LockedMethod, Settings>();
-  private readonly ticks: TickRunner;
   private schedules: LiveSchedules | undefined;
 
   constructor(
     private readonly locker: Locker,
     private readonly modules?: ModulesContainer,
-  ) {
-    this.ticks = new TickRunner(locker);
-  }
+  ) {}
 
   intercept(
     method: LockedMethod,
     instance: object,
     args: unknown[],
-    work: (hold: Hold) => unknown,
+    work: (call: Call) => unknown,
     signal?: Signal,
   ): Promise<unknown> {
     const keys = this.keysOf(method, instance, args);
-    return this.locker.run(keys, this.settingsOf(method, instance, args), work, signal);
+    const settings = this.fixedSettings.get(method) ?? this.settingsOf(method, instance, args);
+    const call = this.locker.newCall(keys, settings, signal);
+    call.site = method.site;
+    return this.locker.run(call, work);
   }
 
   /** @param scheduled The finished method, which has the schedule whichever decorator came first. */
@@ -44,7 +43,7 @@ export class LockInterceptor {
     scheduled: object,
   ): Promise<unknown> {
     this.schedules ??= new LiveSchedules(this.modules);
-    return this.ticks.run(
+    return this.locker.ticks.run(
       checkKey(this.keysOf(method, instance, args)),
       this.schedules.scheduleOf(scheduled, method.name),
       this.settingsOf(method, instance, args),
@@ -52,16 +51,14 @@ export class LockInterceptor {
     );
   }
 
+  /** Fixed options are worked out once, and then found in `fixedSettings`. */
   private settingsOf(method: LockedMethod, instance: object, args: unknown[]): Settings {
     const { options, label, name } = method;
     if (typeof options === 'function') {
       return this.locker.settingsFor(options(instance, args), label, name);
     }
-    let settings = this.fixedSettings.get(method);
-    if (!settings) {
-      settings = this.locker.settingsFor(options, label, name);
-      this.fixedSettings.set(method, settings);
-    }
+    const settings = this.locker.settingsFor(options, label, name);
+    this.fixedSettings.set(method, settings);
     return settings;
   }
 

@@ -1,6 +1,7 @@
+import { CallSite } from '../../core/calls/call-site.js';
 import { checkKeys } from '../../core/calls/keys.js';
 import type { CleanOptions } from '../../contract/read-options.js';
-import type { Hold } from '../../core/holding/hold.js';
+import type { Call } from '../../core/calls/call.js';
 import type { Signal } from '../../timing/on-abort.js';
 import { compileTemplate, type KeyBuilder } from './key-template.js';
 import { parameterGetters } from './parameters.js';
@@ -16,10 +17,14 @@ export interface LockedMethod {
   readonly options: CleanOptions | ((instance: object, args: unknown[]) => CleanOptions);
   readonly buildKeys: KeyBuilder;
   readonly body: Method;
+  readonly site: CallSite;
 }
 
 /** Runs work under the lock of one call of a method. */
-export type RunLocked = (work: (hold: Hold) => unknown, signal?: Signal) => Promise<unknown>;
+export type RunLocked = (work: (call: Call) => unknown, signal?: Signal) => Promise<unknown>;
+
+/** The labels of all decorated methods, so that their metrics can exist before their first call. */
+export const declaredLabels = new Set<string>();
 
 export function methodName(target: object, key: string | symbol): string {
   return `${(typeof target === 'function' ? target : target.constructor).name}.${String(key)}`;
@@ -36,8 +41,9 @@ export function describeMethod(
   if (typeof target === 'function' || typeof descriptor?.value !== 'function') {
     throw new TypeError(`${name}: only an instance method can be locked`);
   }
-  const known = { name, options, body: descriptor.value as Method };
+  const known = { name, options, body: descriptor.value as Method, site: new CallSite(name) };
   if (typeof keys === 'function') {
+    declaredLabels.add(name);
     return { ...known, label: name, buildKeys: (self, args) => keys.apply(self, args) };
   }
   // `descriptor.value` may be another decorator's wrapper; the prototype still has the original.
@@ -47,6 +53,7 @@ export function describeMethod(
   const templates: unknown[] = Array.isArray(keys) ? keys : [keys];
   const builders = templates.map((template) => compileTemplate(template, parameters, name));
   checkKeys(templates);
+  declaredLabels.add(templates.join(','));
   const buildAll: KeyBuilder = (self, args) => builders.map((build) => build(self, args));
   return {
     ...known,

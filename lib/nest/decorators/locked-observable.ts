@@ -1,5 +1,6 @@
 import { Observable } from 'rxjs';
-import type { Hold } from '../../core/holding/hold.js';
+import type { Call } from '../../core/calls/call.js';
+import { PublicLock } from '../../core/calls/public-lock.js';
 import { LightSignal } from '../../timing/on-abort.js';
 import type { RunLocked } from './locked-method.js';
 
@@ -11,15 +12,15 @@ export function lockedObservable(
   return new Observable((subscriber) => {
     const unsubscribed = new LightSignal();
 
-    const relay = (hold: Hold): Promise<void> =>
+    const relay = (call: Call): Promise<void> =>
       new Promise((resolve, reject) => {
-        unsubscribed.listen(() => hold.interrupt('its subscriber unsubscribed'));
+        unsubscribed.listen(() => call.interrupt('its subscriber unsubscribed'));
         const subscription = createSource().subscribe({
-          next: (value) => hold.held && subscriber.next(value),
+          next: (value) => call.held && subscriber.next(value),
           error: reject,
           complete: resolve,
         });
-        hold.whenAborted((reason) => {
+        PublicLock.whenAborted(call.lock, (reason) => {
           try {
             subscription.unsubscribe();
             // A stream that was cut short must not look complete to a subscriber who is still there.

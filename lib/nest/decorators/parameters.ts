@@ -11,6 +11,11 @@ export type Getter = (args: readonly unknown[]) => unknown;
 export const property = (value: unknown, name: string | number): unknown =>
   (value as Record<string | number, unknown> | null | undefined)?.[name];
 
+/** An element of a list, or of the arguments themselves. */
+export function elementOf(list: Getter | undefined, index: number): Getter {
+  return list ? (args) => property(list(args), index) : (args) => args[index];
+}
+
 /** A getter for each name that a method's parameter list binds. */
 export function parameterGetters(method: object): Map<string, Getter> {
   const bound = new Map<string, Getter>();
@@ -36,14 +41,18 @@ export function parameterGetters(method: object): Map<string, Getter> {
     }
   }
 
-  function bindList(patterns: readonly (Pattern | null)[], get: Getter): void {
+  /** Without `list`, the patterns are the parameters themselves. */
+  function bindList(patterns: readonly (Pattern | null)[], list?: Getter): void {
     patterns.forEach((pattern, index) => {
-      if (pattern?.type !== 'RestElement') bind(pattern, (args) => property(get(args), index));
-      else bind(pattern.argument, (args) => (get(args) as unknown[] | undefined)?.slice(index));
+      if (pattern?.type !== 'RestElement') bind(pattern, elementOf(list, index));
+      else
+        bind(pattern.argument, (args) =>
+          ((list ? list(args) : args) as unknown[] | undefined)?.slice(index),
+        );
     });
   }
 
-  bindList(parseFunction(Function.prototype.toString.call(method))?.params ?? [], (args) => args);
+  bindList(parseFunction(Function.prototype.toString.call(method))?.params ?? []);
   return new Map([...aliases, ...bound]);
 }
 

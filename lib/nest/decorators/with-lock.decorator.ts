@@ -9,6 +9,9 @@ import { lockedGenerator } from './locked-generator.js';
 import { describeMethod, methodName, type LockedMethod, type RunLocked } from './locked-method.js';
 import { lockedObservable } from './locked-observable.js';
 
+/** Other decorators, such as MikroORM's `@Transactional`, take only a method that looks `async`. */
+const ASYNC_FUNCTION = Object.getPrototypeOf(async () => {}) as object;
+
 const OPTION_NAMES = [...LOCK_NAMES, 'onBusy'] as const;
 
 /** The options of `@WithLock`. Bad ones throw a `TypeError` when the class is defined. */
@@ -83,7 +86,12 @@ export function WithLock<This extends object, Method extends LockableMethod>(
 
     if (isAsyncGenerator(target, key)) installWrapper(target, descriptor, asGenerator);
     else if (returnsObservable(target, key)) installWrapper(target, descriptor, asObservable);
-    else installWrapper(target, descriptor, asPromise);
+    else
+      installWrapper(
+        target,
+        descriptor,
+        Object.setPrototypeOf(asPromise, ASYNC_FUNCTION) as typeof asPromise,
+      );
   };
 }
 

@@ -1,24 +1,23 @@
 import { isProxy } from 'node:util/types';
 import type { ModulesContainer } from '@nestjs/core';
 
-/** A provider as far as it can be known before it has been made. */
-export interface ProviderView {
-  readonly metatype: { readonly name: string; readonly prototype?: object } | null;
-  readonly instance: unknown;
+/** Proxies are passed over, because some throw when they are looked at outside a request. */
+export function providerInstances(modules: ModulesContainer): object[] {
+  const wrappers = [...modules.values()].flatMap(({ providers, controllers }) => [
+    ...providers.values(),
+    ...controllers.values(),
+  ]);
+  // Nest keeps a hollow stand-in for what it makes for each request.
+  const made = wrappers.filter(
+    (wrapper) => wrapper.isDependencyTreeStatic() && !wrapper.isTransient,
+  );
+  return [...new Set(made.map(({ instance }) => instance as unknown))].filter(
+    (instance): instance is object =>
+      typeof instance === 'object' && instance !== null && !isProxy(instance),
+  );
 }
 
-export function allProviders(modules: ModulesContainer): ProviderView[] {
-  return [...modules.values()].flatMap(({ providers }) => [...providers.values()]);
-}
-
-/**
- * Finds another library's objects by a member that they have, so that it need not be imported.
- * Proxies are passed over, because some throw when they are looked at outside a request.
- */
+/** Finds another library's objects by a member that they have, so that it need not be imported. */
 export function providersWith<T>(modules: ModulesContainer, member: keyof T & string): T[] {
-  const instances = allProviders(modules).map(({ instance }) => instance);
-  return [...new Set(instances)].filter(
-    (instance) =>
-      typeof instance === 'object' && instance !== null && !isProxy(instance) && member in instance,
-  ) as T[];
+  return providerInstances(modules).filter((instance) => member in instance) as T[];
 }

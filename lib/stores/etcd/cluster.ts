@@ -4,6 +4,8 @@ import { Member, type Calls, type WatchStream } from './member.js';
 
 /** Uses one member until it fails, and then the next. */
 export class Cluster {
+  /** The leader's term, as of the last answer. */
+  term = 0;
   private current: Member | undefined;
   /** Members that were given up while calls to them were under way. */
   private former: Member[] = [];
@@ -13,6 +15,7 @@ export class Cluster {
   constructor(
     private readonly target: EtcdTarget,
     private readonly timeout: number,
+    /** Called when another member is used, or another leads. */
     private readonly onMove: () => void,
   ) {
     this.hostIndex = Math.floor(Math.random() * target.hosts.length);
@@ -22,7 +25,9 @@ export class Cluster {
     for (let retries = this.target.hosts.length; ; retries--) {
       const member = this.member();
       try {
-        return await member.call(method, request);
+        const response = await member.call(method, request);
+        this.noteTerm(Number(response.header.raft_term));
+        return response;
       } catch (error) {
         if (member === this.current && !wasTurnedDown(error)) this.moveOn();
         if (retries === 0 || !wasNotRun(error)) throw error;
@@ -38,6 +43,12 @@ export class Cluster {
     this.closed = true;
     this.moveOn();
     for (const member of this.former) member.cancelCalls();
+  }
+
+  private noteTerm(term: number): void {
+    const hasChanged = this.term > 0 && term !== this.term;
+    this.term = term;
+    if (hasChanged) this.onMove();
   }
 
   private member(): Member {

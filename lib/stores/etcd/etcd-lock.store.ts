@@ -1,4 +1,5 @@
 import type { LockStore, StoreConnection, StoreContext } from '../../contract/index.js';
+import { outsideCallers } from '../common/outside-callers.js';
 import { EtcdConnection } from './etcd-connection.js';
 import { readSource, type EtcdSource, type EtcdTarget } from './etcd-source.js';
 import { checkClient } from './member.js';
@@ -21,6 +22,6 @@ export class EtcdLockStore implements LockStore {
   }
 
   open(context: StoreContext): StoreConnection {
-    return new EtcdConnection(this.#target, context);
+    return outsideCallers(new EtcdConnection(this.#target, context));
   }
 }

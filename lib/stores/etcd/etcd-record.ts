@@ -1,9 +1,10 @@
-import type { ICompare } from 'etcd3';
+import type { ICompare, ITxnRequest } from 'etcd3';
 import type { Ticket } from '../../contract/index.js';
 import { OwnRecord } from '../ordered/records.js';
-import { handedOverValueOf, tokenOf, valueOf, type EtcdTicket } from './layout.js';
+import { handedOver, tokenOf, valueOf, withKeptMark, type EtcdTicket } from './layout.js';
+import { FOR_WAITER, type LeaseNeed } from './leases.js';
 import { createdAt, extend, hasFirstOwner, hasValue, put, remove } from './transactions.js';
-import type { Steps } from './transactions.js';
+import type { Outcome, Transactions } from './transactions.js';
 
 type Stored = Pick<EtcdTicket, 'id' | 'name' | 'value' | 'revision' | 'rank'>;
 
@@ -18,8 +19,8 @@ export class EtcdRecord extends OwnRecord {
 
   constructor(
     ticket: Ticket,
-    protected readonly stored: Stored,
-    protected readonly steps: Steps,
+    readonly stored: Stored,
+    private readonly etcd: Transactions,
     public sentAt = 0,
   ) {
     super(ticket);
@@ -29,43 +30,41 @@ export class EtcdRecord extends OwnRecord {
     this.value = stored.value;
   }
 
+  /** The record has just been written on this waiter's lease, which must now be kept alive. */
+  waitOn(lease: bigint): void {
+    this.hasFullLease = false;
+    this.etcd.leases.keepAlive(this, lease, this.patience);
+  }
+
   async keep(granting: boolean): Promise<boolean> {
-    const { name } = this.stored;
+    const { ttl, holdAtLeast } = this.ticket;
+    const waits = !granting && !this.isGranted && this.waitsOnShortLease;
+    const life = Math.max(ttl, granting ? holdAtLeast : 0);
     if (granting) this.stampGrant();
-    const { succeeded, sentAt } = await this.steps.add(this.ticket.key, {
-      name,
-      life: Math.max(this.ticket.ttl, granting ? this.ticket.holdAtLeast : 0),
-      // The owner is always checked, because this write may land late, after a hand-over.
-      build: (lease) => ({
-        compare: [this.isSameRecord(), this.hasSameOwner()],
-        success: [extend(name, this.value, lease)],
-      }),
-    });
-    this.sentAt = sentAt;
+    // The owner is always checked, because this write may land late, after a hand-over.
+    const { succeeded, lease: written } = await this.write(
+      waits ? FOR_WAITER : { kind: 'holder', life },
+      (lease) => this.ifOurs({ success: [extend(this.stored.name, this.value, lease)] }),
+    );
+    if (waits && succeeded) this.waitOn(written);
+    else this.etcd.leases.stopWaiting(this);
     return succeeded;
   }
 
   async leave(keepFor: number): Promise<boolean> {
-    const { name } = this.stored;
-    const { succeeded } = await this.steps.add(this.ticket.key, {
-      name,
-      life: keepFor,
-      build: (lease) => {
-        const success = [keepFor > 0 ? put(name, this.value, lease) : remove(name)];
-        if (this.mayBeHandedOver) {
-          return { compare: [this.isSameRecord(), this.hasSameOwner()], success };
-        }
-        // A key that a late claim has created again is not this hold, but it must go too.
-        return { compare: [this.isSameRecord()], success, failure: [remove(name)] };
-      },
-    });
-    return succeeded;
+    this.etcd.leases.stopWaiting(this);
+    if (keepFor > 0) return this.keepUnrenewed(this.value, keepFor);
+    const success = [remove(this.stored.name)];
+    // A key that a late claim has created again is not this hold, but it must go too.
+    const request = this.mayBeHandedOver
+      ? this.ifOurs({ success })
+      : { compare: [this.isSameRecord()], success, failure: success };
+    return (await this.write(undefined, () => request)).succeeded;
   }
 
   detach(keeper: string, keepFor: number): Promise<boolean> {
     this.mayBeHandedOver = true;
-    const value = handedOverValueOf(this.ticket, this.stored.rank, keeper);
-    return this.handOver(this.hasSameOwner(), value, keepFor);
+    return this.keepUnrenewed(handedOver(valueOf(this.ticket, this.stored.rank), keeper), keepFor);
   }
 
   /** Notes in the value when the lock was acquired. */
@@ -77,40 +76,50 @@ export class EtcdRecord extends OwnRecord {
     return hasFirstOwner(this.stored.name);
   }
 
-  /** Gives the key a new value and a new lease, which may be shorter than the one that it has. */
-  protected async handOver(hasOwner: ICompare, value: Buffer, life: number): Promise<boolean> {
-    const { name } = this.stored;
-    const { succeeded, sentAt } = await this.steps.add(this.ticket.key, {
-      name,
-      life,
-      build: (lease) => ({
-        compare: [this.isSameRecord(), hasOwner],
-        success: [put(name, value, lease)],
-      }),
+  protected isSameRecord(): ICompare {
+    return createdAt(this.stored.name, this.stored.revision);
+  }
+
+  protected async write(
+    need: LeaseNeed | undefined,
+    build: (lease: bigint) => ITxnRequest,
+  ): Promise<Outcome> {
+    const outcome = await this.etcd.write(this.ticket, { name: this.stored.name, need, build });
+    this.sentAt = outcome.sentAt;
+    return outcome;
+  }
+
+  /** Gives the key a new value and its last lease, which may be shorter than the one that it has. */
+  private async keepUnrenewed(value: Buffer, life: number): Promise<boolean> {
+    const { succeeded } = await this.write({ kind: 'kept', life }, (lease) => {
+      const marked = withKeptMark(value, this.etcd.cluster.term);
+      return this.ifOurs({ success: [put(this.stored.name, marked, lease)] });
     });
-    this.sentAt = sentAt;
     return succeeded;
   }
 
-  private isSameRecord(): ICompare {
-    return createdAt(this.stored.name, this.stored.revision);
+  private ifOurs(request: ITxnRequest): ITxnRequest {
+    return { compare: [this.isSameRecord(), this.hasSameOwner()], ...request };
   }
 }
 
 /** The etcd key of a detached hold, which a new ticket takes over with `keep(true)`. */
 export class ResumedRecord extends EtcdRecord {
-  constructor(ticket: Ticket, detached: Stored, steps: Steps) {
-    super(ticket, detached, steps);
-    this.value = handedOverValueOf(ticket, detached.rank, ticket.owner);
+  constructor(ticket: Ticket, detached: Stored, etcd: Transactions) {
+    super(ticket, detached, etcd);
+    this.value = handedOver(valueOf(ticket, detached.rank), ticket.owner);
     this.mayBeHandedOver = true;
   }
 
   override async keep(granting: boolean): Promise<boolean> {
     const { ticket, stored } = this;
     if (granting) {
-      const isDetached = hasValue(stored.name, stored.value);
       const life = Math.max(ticket.ttl, ticket.holdAtLeast);
-      if (await this.handOver(isDetached, this.value, life)) return true;
+      const { succeeded } = await this.write({ kind: 'holder', life }, (lease) => ({
+        compare: [this.isSameRecord(), hasValue(stored.name, stored.value)],
+        success: [put(stored.name, this.value, lease)],
+      }));
+      if (succeeded) return true;
     }
     return super.keep(granting);
   }

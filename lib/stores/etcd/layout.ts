@@ -23,9 +23,11 @@ export interface EtcdTicket extends QueuedTicket, Required<HolderRecord> {
   readonly isHandedOver: boolean;
   readonly revision: string;
   readonly rank: number;
+  /** Set if nobody renews it. See `withKeptMark`. */
+  readonly keptMark: number | undefined;
 }
 
-interface Range {
+export interface Range {
   key: Buffer;
   range_end: Buffer;
 }
@@ -45,8 +47,27 @@ export const valueOf = ({ limit, about }: Ticket, rank: number): Buffer =>
  * renamed, as it would lose its position in the queue. The leading zero marks the value, and leaves
  * it readable as an ordinary one by instances that know nothing of hand-overs.
  */
-export const handedOverValueOf = (ticket: Ticket, rank: number, owner: string): Buffer =>
-  Buffer.from(`0${valueOf(ticket, rank).toString()} ${owner}`);
+export const handedOver = (value: Buffer, owner: string): Buffer =>
+  Buffer.from(`0${value.toString()} ${owner}`);
+
+/** More digits than any rank has. */
+const markOf = (term: number): number => 4 + (term % 16);
+
+/**
+ * The value of a record that nobody renews. Its rank is padded with zeros, which earlier releases
+ * read past, to a width that tells under which leader's term it was written.
+ */
+export function withKeptMark(value: Buffer, term: number): Buffer {
+  const pad = (_: string, rank: string): string => ` ${rank.padStart(markOf(term), '0')}`;
+  return Buffer.from(value.toString().replace(/ (\d+)/, pad));
+}
+
+/**
+ * A new leader starts every lease afresh, so it would keep a record past its end. etcd tells no
+ * time, which leaves the applications' clocks. They count only then, and never for a running holder.
+ */
+export const isOverdue = ({ keptMark, expiresAt }: EtcdTicket, term: number): boolean =>
+  keptMark !== undefined && keptMark !== markOf(term) && expiresAt <= Date.now();
 
 export const idOf = (owner: string, revision: string): string => `${owner}@${revision}`;
 
@@ -86,6 +107,7 @@ export function readTickets(records: readonly IKeyValue[]): EtcdTicket[] {
       revision,
       limit: Number(limit),
       rank: Number(rank),
+      keptMark: rank!.length >= markOf(0) ? rank!.length : undefined,
       acquiredAt: Number(at),
       expiresAt: endOf(lease),
       fencingToken: tokenOf(revision, Number(rank)),
@@ -94,7 +116,7 @@ export function readTickets(records: readonly IKeyValue[]): EtcdTicket[] {
   return tickets.sort((one, other) => one.fencingToken - other.fencingToken);
 }
 
-export function toKeyRecord(queue: readonly EtcdTicket[]): KeyRecord | null {
+export function toKeyRecord(queue: readonly EtcdTicket[]): KeyRecord {
   const holders = queue.slice(0, countHolders(queue));
-  return queue[0] ? { key: queue[0].key, holders, waiting: queue.length - holders.length } : null;
+  return { key: queue[0]!.key, holders, waiting: queue.length - holders.length };
 }

@@ -1,3 +1,4 @@
+import type { Duplex } from 'node:stream';
 import { Etcd3 } from 'etcd3';
 import type * as rpc from 'etcd3';
 import { SilenceTimer } from '../../timing/silence-timer.js';
@@ -10,15 +11,23 @@ export interface Calls {
   txn: [rpc.ITxnRequest, rpc.ITxnResponse];
   range: [rpc.IRangeRequest, rpc.IRangeResponse];
   leaseGrant: [rpc.ILeaseGrantRequest, rpc.ILeaseGrantResponse];
+  leaseKeepAlive: [rpc.ILeaseKeepAliveRequest, rpc.ILeaseKeepAliveResponse];
   authenticate: [rpc.IAuthenticateRequest, rpc.IAuthenticateResponse];
 }
 
 export type WatchStream = rpc.IDuplexStream<rpc.IWatchRequest, rpc.IWatchResponse>;
 
 type Service = 'KV' | 'Lease' | 'Auth' | 'Watch';
-type Invoke = (method: string, ...args: unknown[]) => { cancel(): void };
+type Callback = (error: Error | null, response?: unknown) => void;
+type Invoke = (method: string, request?: object, callback?: Callback) => { cancel(): void };
 
-const SERVICES = { txn: 'KV', range: 'KV', leaseGrant: 'Lease', authenticate: 'Auth' } as const;
+const SERVICES = {
+  txn: 'KV',
+  range: 'KV',
+  leaseGrant: 'Lease',
+  leaseKeepAlive: 'Lease',
+  authenticate: 'Auth',
+} as const;
 
 /** @throws Error if the installed etcd3 does not give out its gRPC stubs as 1.1.2 does. */
 export function checkClient(): void {
@@ -61,11 +70,11 @@ export class Member extends Etcd3 {
   async call<M extends keyof Calls>(method: M, request: Calls[M][0]): Promise<Calls[M][1]> {
     const invoke = await this.stub(SERVICES[method]);
     return new Promise((resolve, reject) => {
-      const call = invoke(method, request, (error: Error | null, response: Calls[M][1]) => {
+      const call = invoke(method, request, (error, response) => {
         silence.stop();
         this.underWay.delete(call);
         if (error) reject(fromGrpcError(error, this.host));
-        else resolve(response);
+        else resolve(response as Calls[M][1]);
       });
       this.underWay.add(call);
       // Each call is timed alone, because an election can swallow one while others are answered.
@@ -103,11 +112,17 @@ export class Member extends Etcd3 {
     const token = service === 'Auth' ? undefined : await (this.token ??= this.logIn());
     const { client, metadata } = await this.pool.withConnection(service, (stub) => stub);
     if (token) metadata.set('token', token);
-    const methods = client as unknown as Record<string, (...args: unknown[]) => WatchStream>;
+    const methods = client as unknown as Record<
+      string,
+      (...args: unknown[]) => Duplex & { cancel(): void }
+    >;
     return (method, request, callback) => {
       if (this.closed) throw new Error(`etcd at ${this.host}: No connection established`);
       if (!request) return methods[method]!(metadata);
-      return methods[method]!(request, metadata, callback);
+      if (method !== 'leaseKeepAlive') return methods[method]!(request, metadata, callback);
+      // etcd has this only as a stream, which is used here for one request and its answer.
+      const stream = methods[method]!(metadata).on('error', callback!);
+      return stream.on('data', (response) => callback!(null, response)).end(request);
     };
   }
 

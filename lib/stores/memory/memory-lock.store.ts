@@ -17,6 +17,7 @@ import { KeyQueue, type Entry } from './key-queue.js';
  */
 export class MemoryLockStore implements LockStore {
   readonly name = 'The memory store';
+  readonly clearsKeptHolds = true;
   private readonly queues = new Map<string, KeyQueue>();
   private readonly clock = new AlarmClock();
   private lastToken = Date.now() * 1000;

@@ -1,4 +1,5 @@
-import { COUNTERS, TICKETS, type Dialect, type RowChange, type Values } from '../sql/database.js';
+import { COUNTERS, LONGEST_ABOUT, TICKETS } from '../sql/database.js';
+import type { Dialect, RowChange, Values } from '../sql/database.js';
 import { among } from '../sql/literals.js';
 
 /** In UTC, since local time repeats an hour each year. */
@@ -19,7 +20,7 @@ export function createTables(tickets: string, counters: string): string[] {
   permits INT NOT NULL,
   claimed_at BIGINT NOT NULL,
   expires_at BIGINT NOT NULL,
-  about VARBINARY(1800) NOT NULL,
+  about VARBINARY(${LONGEST_ABOUT}) NOT NULL,
   INDEX queue (lock_key, token)
 ) ENGINE = InnoDB ROW_FORMAT = DYNAMIC`,
     `CREATE TABLE IF NOT EXISTS ${counters} (
@@ -29,14 +30,18 @@ export function createTables(tickets: string, counters: string): string[] {
   ];
 }
 
-/** The statements that create the tables, for a migration. Each is safe to repeat. */
-export const MYSQL_DDL: readonly string[] = createTables(TICKETS, COUNTERS);
+/** Earlier releases made the column shorter. No row is rewritten. */
+export const WIDEN_ABOUT = `ALTER TABLE ${TICKETS} MODIFY about VARBINARY(${LONGEST_ABOUT}) NOT NULL`;
 
-/** What sets one server apart from the others of its family. */
+/** The statements that create or update the tables, for a migration. Each is safe to repeat. */
+export const MYSQL_DDL: readonly string[] = [...createTables(TICKETS, COUNTERS), WIDEN_ABOUT];
+
+/** What sets one server and its tables apart from the others of their family. */
 export interface Flavour {
   readonly isMariaDb: boolean;
   /** Whether it knows MariaDB's `innodb_snapshot_isolation`. */
   readonly hasSnapshotIsolation: boolean;
+  readonly longestAbout: number;
 }
 
 /** `version` is the server's `VERSION()`. */
@@ -54,6 +59,7 @@ export function mysqlDialect(database: string, flavour: Flavour): Dialect {
     counters: `${quoted}.${COUNTERS}`,
     clock: CLOCK,
     literals: LITERALS,
+    longestAbout: flavour.longestAbout,
     // MySQL and MariaDB spell VALUES differently.
     derivedTable(columns, [first, ...rest]) {
       const named = first!.map((value, index) => `${value} AS ${columns[index]}`);
@@ -61,8 +67,7 @@ export function mysqlDialect(database: string, flavour: Flavour): Dialect {
     },
     onDuplicate: 'ON DUPLICATE KEY UPDATE',
     change: (change) => changeRows(tickets, change, flavour),
-    // MySQL does not let an INSERT look at its own table in a subquery.
-    report: flavour.isMariaDb ? (value) => `0 * LAST_INSERT_ID(${value})` : undefined,
+    report: (value) => `0 * LAST_INSERT_ID(${value})`,
     guard: (where) => `${guardSettings}SELECT owner ${lockRows(tickets, where)}`,
     // Locking a row that is not there locks its gap, where other keys' tickets must go.
     unguard: 'ROLLBACK AND CHAIN',

@@ -1,7 +1,7 @@
 import type { PoolOptions } from 'mysql2';
 import { readOptions } from '../../contract/read-options.js';
 import { SqlLockStore } from '../sql/sql-lock.store.js';
-import { MySqlDatabase } from './mysql-database.js';
+import { mysqlDatabase } from './mysql-database.js';
 import { readMySqlSource } from './mysql-source.js';
 
 /** Who creates a `MySqlLockStore`'s tables. */
@@ -20,6 +20,6 @@ export class MySqlLockStore extends SqlLockStore {
    */
   constructor(source: string | PoolOptions, options?: MySqlLockStoreOptions) {
     const { createTables = true } = readOptions(options, ['createTables'], 'MySqlLockStore');
-    super(new MySqlDatabase(readMySqlSource(source), createTables));
+    super(mysqlDatabase(readMySqlSource(source), createTables));
   }
 }

@@ -1,8 +1,9 @@
 import type { Duplex } from 'node:stream';
-import mysql, { type Connection, type ConnectionOptions, type ResultSetHeader } from 'mysql2';
+import mysql, { type Connection, type ResultSetHeader } from 'mysql2';
 import type { Request, Result, Row, Session, SessionEvents } from '../sql/database.js';
 import { spellOut } from '../sql/literals.js';
 import { LITERALS, namesMariaDb } from './mysql-dialect.js';
+import type { MySqlSource } from './mysql-source.js';
 
 /** One connection to MySQL or MariaDB. */
 export class MySqlSession implements Session {
@@ -14,8 +15,10 @@ export class MySqlSession implements Session {
   private begin = ['START TRANSACTION'];
   private afterTransaction: string[] = [];
 
-  constructor(options: ConnectionOptions, events: SessionEvents, timeout: number) {
-    this.connection = mysql.createConnection(options);
+  constructor(source: MySqlSource, events: SessionEvents, timeout: number) {
+    this.connection = mysql.createConnection(source.connectionOptions());
+    // Not among the options, because versions of mysql2 that always fetch it would print a warning.
+    if (source.fetchesServerKey) this.connection.config.allowPublicKeyRetrieval = true;
     this.connection.on('error', () => events.ended());
     this.seconds = Math.max(Math.floor(timeout / 1000), 1);
   }

@@ -1,7 +1,8 @@
-import type { ConnectionOptions, PoolOptions, SslOptions } from 'mysql2';
+import mysql, { type ConnectionOptions, type PoolOptions, type SslOptions } from 'mysql2';
 import { APPLICATION_NAME, type PoolSettings } from '../sql/database.js';
-import { readSource, type SourceForm } from '../sql/source.js';
+import { hostIn, readSource, type SourceForm } from '../sql/source.js';
 import { readTls, type TlsWish } from '../sql/tls.js';
+import { plainWord } from '../sql/url-parameters.js';
 
 const FORM: SourceForm = {
   store: 'MySqlLockStore',
@@ -33,17 +34,19 @@ const PRISMA_POOL_PARAMETERS = ['pooltimeout', 'sockettimeout', 'statementcaches
 /** What a URL or pool options say. */
 export interface MySqlSource {
   readonly pool: PoolSettings;
+  /**
+   * Without TLS, MySQL's usual login encrypts the password with a key that the server sends. Anyone
+   * in between could send their own, so it is taken on trust only where nobody is in between.
+   */
+  readonly fetchesServerKey: boolean;
   connectionOptions(): ConnectionOptions;
 }
 
-/** The one set of authorities that mysql2 knows by name. */
-const PROFILE = 'Amazon RDS';
+const LOOPBACK = /^(localhost|127(\.\d+){3}|\[?::1\]?)$/i;
 
 export function readMySqlSource(source: string | PoolOptions): MySqlSource {
   const { options, address, parameters, pool } = readSource(source, FORM);
-  const sslSettings = [options.ssl, ...parameters.takeExactly('ssl').map(parseIfJson)];
-  const profile = sslSettings.includes(PROFILE) ? PROFILE : undefined;
-  const tls = readTls(parameters, profile ? [] : sslSettings);
+  const tls = readTls(parameters, [options.ssl, ...parameters.takeExactly('ssl')].map(expandSsl));
   const socketPath = parameters.take('socket') ?? options.socketPath;
   const connectTimeout = Number(parameters.takeExactly('connectTimeout').at(-1));
   parameters.take(...Object.keys(FIXED).map((name) => name.toLowerCase()));
@@ -53,7 +56,11 @@ export function readMySqlSource(source: string | PoolOptions): MySqlSource {
     .split(/\s*,\s*/)
     .filter((flag) => flag && flag.toUpperCase() !== '-FOUND_ROWS');
   const uri = address && address + parameters.rest();
+  const host = options.host || (address ? hostIn(address)?.replace(/:\d*$/, '') : 'localhost');
+  const hasChosen =
+    options.allowPublicKeyRetrieval !== undefined || /[?&]allowPublicKeyRetrieval=/.test(uri ?? '');
   return {
+    fetchesServerKey: !hasChosen && !options.stream && LOOPBACK.test(host ?? ''),
     pool: connectTimeout > 0 ? { ...pool, connectTimeout } : pool,
     connectionOptions: () => ({
       ...options,
@@ -61,36 +68,35 @@ export function readMySqlSource(source: string | PoolOptions): MySqlSource {
       uri,
       socketPath,
       flags,
-      ssl: profile ?? toSsl(tls),
+      ssl: toSsl(tls),
       connectAttributes: { program_name: APPLICATION_NAME, ...options.connectAttributes },
     }),
   };
 }
 
-/** mysql2 lets a URL's `ssl` be TLS options in JSON. */
-function parseIfJson(text: string): unknown {
+/** mysql2 lets `ssl` be TLS options in JSON, or the name of the one set of authorities that it has. */
+function expandSsl(setting: unknown): unknown {
+  if (typeof setting !== 'string') return setting;
+  if (plainWord(setting) === 'amazonrds') {
+    const { ConnectionConfig } = mysql as unknown as WithProfiles;
+    return { ca: ConnectionConfig.getSSLProfile('Amazon RDS').ca };
+  }
   try {
-    return JSON.parse(text);
+    return JSON.parse(setting);
   } catch {
-    return text;
+    return setting;
   }
 }
 
-/** As in MySQL's own client, REQUIRED checks the certificate only if an authority is named. */
+/** An export that mysql2's types leave out. */
+interface WithProfiles {
+  readonly ConnectionConfig: { getSSLProfile(name: string): SslOptions };
+}
+
+/** The weaker modes mean what they do in MySQL's own client, and options what they do in mysql2. */
 function toSsl(tls: TlsWish): SslOptions | undefined {
-  const { mode, given } = tls;
-  if (mode === undefined || mode === 'off') return undefined;
-  const ssl: SslOptions = { ...given, ...tls.readFiles() };
-  switch (mode) {
-    case 'on':
-      return given ? ssl : { ...ssl, verifyIdentity: true };
-    case 'required':
-      return given || ssl.ca ? ssl : { ...ssl, rejectUnauthorized: false };
-    case 'unchecked':
-      return { ...ssl, rejectUnauthorized: false };
-    case 'verify-ca':
-      return { ...ssl, rejectUnauthorized: true };
-    case 'verify-full':
-      return { ...ssl, rejectUnauthorized: true, verifyIdentity: true };
-  }
+  if (!tls.isOn) return undefined;
+  const { options, checks } = tls.resolve(tls.hasWeakMode || tls.hasOptions);
+  const rejectUnauthorized = checks !== 'nothing';
+  return { ...(options as SslOptions), rejectUnauthorized, verifyIdentity: checks === 'host' };
 }

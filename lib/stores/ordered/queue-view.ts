@@ -1,4 +1,4 @@
-import { countHolders, type StoreContext } from '../../contract/index.js';
+import { countHolders, type StoreContext, type Ticket } from '../../contract/index.js';
 import type { OwnRecord, QueuedTicket, Snapshot } from './records.js';
 
 /** What a view needs from its store. */
@@ -12,18 +12,34 @@ export interface QueueSource<Own extends OwnRecord, Queued extends QueuedTicket>
   unwatch(view: QueueView<Own, Queued>): void;
 }
 
+/** Guesses for the ticket that is about to join. */
+export interface JoinHints<Own> {
+  /** Nobody else is known to want the key. */
+  readonly seemsFree: boolean;
+  /** All of this application's tickets for the key are shared. */
+  readonly onlyReaders: boolean;
+  /** Its last exclusive holder, whose release may share a transaction with the join. */
+  readonly lastToLeave: Own | undefined;
+}
+
 /**
  * What this application knows of one key's queue. Nobody can get ahead of a ticket that has joined,
  * so an old view errs only towards waiting, and a hand-over needs no new read of a long queue.
  */
 export class QueueView<Own extends OwnRecord, Queued extends QueuedTicket> {
-  /** The queue in order, by id. */
+  /** How many of this application's tickets use the view. */
+  users = 0;
+  lastToLeave: Own | undefined;
+  firstJoin: Promise<Own> | undefined;
+  /** When a ticket in the queue ends without any notice from the server. */
+  changesAt = Infinity;
+  /** The queue in order, by id. It may lack waiters that joined behind another of `waiters`. */
   private tickets = new Map<string, Queued>();
-  private readAt = -Infinity;
-  private nextSilentEnd = Infinity;
-  private hadOtherApplications = false;
-  /** How many of this application's tickets hold the key or want it. */
+  /** How many of this application's tickets hold the key or want it, and how many are shared. */
   private staying = 0;
+  private readers = 0;
+  private readAt = -Infinity;
+  private hadOtherApplications = false;
   /** Worked out when it is needed, and dropped when the queue changes. */
   private holders: Set<string> | undefined;
   private readonly waiters = new Map<string, Own>();
@@ -46,29 +62,30 @@ export class QueueView<Own extends OwnRecord, Queued extends QueuedTicket> {
     return this.tickets.values().next().value;
   }
 
-  /** When a ticket in the queue ends without any notice from the server. */
-  get changesAt(): number {
-    return this.nextSilentEnd;
+  get hints(): JoinHints<Own> {
+    const { staying, readers, lastToLeave } = this;
+    const seemsFree = staying === 1 && !this.hadOtherApplications;
+    return { seemsFree, onlyReaders: readers === staying, lastToLeave };
   }
 
-  /** A guess for the ticket that is about to join: nobody else is known to want the key. */
-  get seemsFree(): boolean {
-    return this.staying === 1 && !this.hadOtherApplications;
-  }
-
-  countStaying(change: 1 | -1): void {
+  countStaying({ limit }: Ticket, change: 1 | -1): void {
     this.staying += change;
+    if (limit === Infinity) this.readers += change;
   }
 
   has(id: string): boolean {
     return this.tickets.has(id);
   }
 
-  /** Reads again if the view lacks the record, or is too old to be the reason for a wait. */
-  async admits(record: Own): Promise<boolean> {
+  /**
+   * Reads again if the view lacks the record, or is too old to be the reason for a wait. A record
+   * that `mayWait` behind another waiter needs no read until that one has entered or left.
+   */
+  async admits(record: Own, mayWait: boolean): Promise<boolean> {
     if (this.admitIfHolding(record)) return true;
-    const staleAt = Math.min(this.changesAt, this.readAt + record.validFor / 6);
-    if (!this.has(record.id) || performance.now() >= staleAt) await this.refresh(record);
+    const isPlaced = this.has(record.id) || (mayWait && this.hasWaiterInView());
+    const staleAt = Math.min(this.changesAt, this.readAt + record.patience / 6);
+    if (!isPlaced || performance.now() >= staleAt) await this.refresh(record);
     return this.admitIfHolding(record);
   }
 
@@ -85,6 +102,7 @@ export class QueueView<Own extends OwnRecord, Queued extends QueuedTicket> {
   /** The record with this id is known to have gone from the server. */
   remove(id: string): void {
     this.departedDuringRead?.push(id);
+    this.wake(id);
     if (!this.tickets.delete(id)) return;
     this.holders = undefined;
     this.reviewSoon();
@@ -104,7 +122,7 @@ export class QueueView<Own extends OwnRecord, Queued extends QueuedTicket> {
   /** For when a departure may have gone unheard. */
   recheck(): void {
     this.readAt = -Infinity;
-    const waiter = this.firstWaiter()?.waiter;
+    const [waiter] = this.waiters.values();
     if (!waiter) return;
     // The nudge makes the core claim again. That claim tells it when a ticket ahead will end
     // silently. If the server is away, that claim fails too, and the core does the retrying.
@@ -122,23 +140,36 @@ export class QueueView<Own extends OwnRecord, Queued extends QueuedTicket> {
     this.lastRead = this.nextRead!.catch(() => {});
     this.nextRead = undefined;
     const departed: string[] = (this.departedDuringRead = []);
-    const { tickets, changesIn = Infinity } = await this.source
+    const waiting = [...this.waiters.keys()];
+    const { tickets, changesIn } = await this.source
       .read(record)
       .finally(() => (this.departedDuringRead = undefined));
     this.tickets = new Map(tickets.map((queued) => [queued.id, queued]));
     for (const id of departed) this.tickets.delete(id);
+    // Their records have expired, so they must join again.
+    for (const id of waiting) if (!this.has(id)) this.wake(id);
     this.holders = undefined;
     this.readAt = performance.now();
-    this.nextSilentEnd = this.readAt + changesIn;
+    this.changesAt = this.readAt + changesIn;
     const { instanceId } = this.source.context;
     this.hadOtherApplications = tickets.some(({ owner }) => !owner.startsWith(instanceId));
     this.reviewSoon();
   }
 
   private admitIfHolding(record: Own): boolean {
-    if (!record.isAdmitted && this.has(record.id) && this.holderIds().has(record.id))
-      record.admit();
-    return record.isAdmitted;
+    return (record.isAdmitted ||= this.holderIds().has(record.id));
+  }
+
+  private hasWaiterInView(): boolean {
+    for (const id of this.waiters.keys()) if (this.has(id)) return true;
+    return false;
+  }
+
+  private wake(id: string): void {
+    const waiter = this.waiters.get(id);
+    if (!waiter) return;
+    this.stopWaiting(id);
+    this.source.context.nudge(waiter.ticket.owner);
   }
 
   private holderIds(): Set<string> {
@@ -150,7 +181,7 @@ export class QueueView<Own extends OwnRecord, Queued extends QueuedTicket> {
   }
 
   /** One review serves all the changes of a tick. */
-  private reviewSoon(): void {
+  reviewSoon(): void {
     if (this.reviewIsDue || this.waiters.size === 0) return;
     this.reviewIsDue = true;
     process.nextTick(() => this.review());
@@ -158,14 +189,13 @@ export class QueueView<Own extends OwnRecord, Queued extends QueuedTicket> {
 
   /** Nudges the waiters that may enter now, and has the queue watched for the others. */
   private review(): void {
-    this.reviewIsDue = false;
     for (const id of this.holderIds()) {
       const waiter = this.waiters.get(id);
-      if (!waiter) continue;
-      this.waiters.delete(id);
-      waiter.admit();
-      this.source.context.nudge(waiter.ticket.owner);
+      if (waiter) waiter.isAdmitted = true;
+      this.wake(id);
     }
-    if (this.waiters.size > 0) this.source.watch(this);
+    this.reviewIsDue = false;
+    if (this.hasWaiterInView()) this.source.watch(this);
+    else if (this.waiters.size > 0) this.recheck();
   }
 }

@@ -1,4 +1,7 @@
 import type { Ticket } from '../../contract/index.js';
+import { WAITER_LEASE } from '../common/waiter-lease.js';
+
+const LONGEST_PATIENCE = 30_000;
 
 /** Anyone's ticket, as it was read from a queue on the server. */
 export interface QueuedTicket {
@@ -12,14 +15,8 @@ export interface QueuedTicket {
 export interface Snapshot<Queued extends QueuedTicket> {
   readonly tickets: readonly Queued[];
   /** Milliseconds until one of the tickets ends without any notice from the server. */
-  readonly changesIn?: number;
+  readonly changesIn: number;
 }
-
-/**
- * A record only moves forwards, because a departure from the queue never demotes a holder.
- * It is `admitted` once the admission rule lets it in, and `granted` once the core has been told.
- */
-type RecordState = 'waiting' | 'admitted' | 'granted';
 
 /** The server's record of one of this application's tickets, and the writes that change it. */
 export abstract class OwnRecord {
@@ -30,27 +27,25 @@ export abstract class OwnRecord {
   abstract readonly sentAt: number;
   /** For how many milliseconds after that the record is sure to stay. */
   abstract readonly validFor: number;
-  private state: RecordState = 'waiting';
+  /** False if it was created with a waiter's short lease, which only `keep(true)` lengthens. */
+  hasFullLease = true;
+  /** The admission rule lets it in. That lasts, because a departure never demotes a holder. */
+  isAdmitted = false;
+  /** The core has been told so. */
+  isGranted = false;
 
   constructor(readonly ticket: Ticket) {}
 
-  get isAdmitted(): boolean {
-    return this.state !== 'waiting';
+  get waitsOnShortLease(): boolean {
+    return this.ticket.ttl > WAITER_LEASE;
   }
 
-  get isGranted(): boolean {
-    return this.state === 'granted';
+  /** For how many milliseconds a waiter's record is kept alive after each of its claims. */
+  get patience(): number {
+    return Math.min(Math.max(this.ticket.ttl, this.validFor), LONGEST_PATIENCE);
   }
 
-  admit(): void {
-    if (this.state === 'waiting') this.state = 'admitted';
-  }
-
-  grant(): void {
-    this.state = 'granted';
-  }
-
-  /** Extends the record if it is still there. `granting` starts the hold and its `holdAtLeast`. */
+  /** Extends the record if it is still there. `granting` starts the hold, with its full lease. */
   abstract keep(granting: boolean): Promise<boolean>;
   /** Ends the record, now or in `keepFor` milliseconds, and answers whether it was there. */
   abstract leave(keepFor: number): Promise<boolean>;

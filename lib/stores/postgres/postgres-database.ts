@@ -1,15 +1,5 @@
-import type { Safeguard } from '../../contract/index.js';
 import type { Refusals } from '../common/refusals.js';
-import type {
-  Database,
-  Fault,
-  PoolSettings,
-  Row,
-  Send,
-  Session,
-  SessionEvents,
-  Tables,
-} from '../sql/database.js';
+import type { Database, Fault } from '../sql/database.js';
 import { TLS_REFUSALS } from '../sql/tls.js';
 import { postgresSafeguards, SELECT_SETTINGS } from './postgres-safeguards.js';
 import { PostgresSession } from './postgres-session.js';
@@ -42,43 +32,25 @@ const REFUSALS: Refusals = [
 ];
 
 /** A PostgreSQL server and the way to it. */
-export class PostgresDatabase implements Database {
-  readonly name = 'PostgreSQL';
-  readonly faults = FAULTS;
-  readonly refusals = REFUSALS;
-  readonly pool: PoolSettings;
-  tables: Tables | undefined;
-  private readonly finder: TableFinder;
-
-  constructor(
-    private readonly source: PostgresSource,
-    schema: string | undefined,
-    readonly createTables: boolean,
-  ) {
-    this.pool = source.pool;
-    this.finder = new TableFinder({ chosen: schema, suggested: source.schema });
-  }
-
-  createSession(events: SessionEvents, timeout: number): Session {
-    return new PostgresSession(this.source.clientConfig(), this.source.isPooled, events, timeout);
-  }
-
-  async findTables(send: Send, warn: (message: string) => void): Promise<Tables> {
-    return (this.tables = await this.finder.find(send, warn));
-  }
-
-  /** A backend that waits for its client is not stalled: it has only lost its connection. */
-  selectIfBusy(backend: number, seconds: number): string {
-    return `SELECT 1 FROM pg_stat_activity WHERE pid = ${backend} AND state = 'active'
-      AND pid <> pg_backend_pid() AND wait_event_type IS DISTINCT FROM 'Client'
-      AND query_start <= now() - interval '${seconds} seconds'`;
-  }
-
-  async safeguards(
-    select: (sql: string) => Promise<Row[]>,
-    hears: () => boolean,
-  ): Promise<Safeguard[]> {
-    const [settings] = await select(SELECT_SETTINGS);
-    return postgresSafeguards(settings!, hears());
-  }
+export function postgresDatabase(
+  source: PostgresSource,
+  schema: string | undefined,
+  createTables: boolean,
+): Database {
+  const finder = new TableFinder({ chosen: schema, suggested: source.schema });
+  return {
+    name: 'PostgreSQL',
+    faults: FAULTS,
+    refusals: REFUSALS,
+    pool: source.pool,
+    createTables,
+    createSession: (events, timeout) => new PostgresSession(source, events, timeout),
+    findTables: (send, warn) => finder.find(send, warn),
+    // A backend that waits for its client is not stalled: it has only lost its connection.
+    selectIfBusy: (backend, seconds) => `SELECT 1 FROM pg_stat_activity WHERE pid = ${backend}
+      AND state = 'active' AND pid <> pg_backend_pid() AND wait_event_type IS DISTINCT FROM 'Client'
+      AND query_start <= now() - interval '${seconds} seconds'`,
+    selectSettings: SELECT_SETTINGS,
+    safeguards: postgresSafeguards,
+  };
 }

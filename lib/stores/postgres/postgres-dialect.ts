@@ -1,4 +1,4 @@
-import { COUNTERS, TICKETS, type Dialect, type Values } from '../sql/database.js';
+import { COUNTERS, LONGEST_ABOUT, TICKETS, type Dialect, type Values } from '../sql/database.js';
 import { aboutRows, among } from '../sql/literals.js';
 
 /** The channel on which instances wake each other. */
@@ -45,6 +45,7 @@ export function postgresDialect(schema: string): Dialect {
     counters: `${quoteName(schema)}.${COUNTERS}`,
     clock: CLOCK,
     literals: LITERALS,
+    longestAbout: LONGEST_ABOUT,
     derivedTable: (columns, rows) =>
       `(VALUES ${rows.map((row) => `(${row.join()})`).join()}) c (${columns.join()})`,
     onDuplicate: 'ON CONFLICT (stripe) DO UPDATE SET',

@@ -1,7 +1,7 @@
 import type { PoolConfig } from 'pg';
 import { readOptions } from '../../contract/read-options.js';
 import { SqlLockStore } from '../sql/sql-lock.store.js';
-import { PostgresDatabase } from './postgres-database.js';
+import { postgresDatabase } from './postgres-database.js';
 import { readPostgresSource, readSchema } from './postgres-source.js';
 
 /** Where a `PostgresLockStore` keeps its tables, and who creates them. */
@@ -25,6 +25,6 @@ export class PostgresLockStore extends SqlLockStore {
   constructor(source: string | PoolConfig, options?: PostgresLockStoreOptions) {
     const clean = readOptions(options, ['schema', 'createTables'], 'PostgresLockStore');
     const { schema, createTables = true } = clean;
-    super(new PostgresDatabase(readPostgresSource(source), readSchema(schema), createTables));
+    super(postgresDatabase(readPostgresSource(source), readSchema(schema), createTables));
   }
 }

@@ -4,9 +4,9 @@ import type { Row } from '../sql/database.js';
 export const SELECT_SETTINGS = `SELECT current_setting('fsync'),
   current_setting('synchronous_standby_names'), (SELECT count(*) FROM pg_stat_replication)`;
 
-/** `settings` is the row of `SELECT_SETTINGS`. */
-export function postgresSafeguards(settings: Row, hears: boolean): Safeguard[] {
-  const [fsync, standbyNames, standbys] = settings;
+/** `rows` are those of `SELECT_SETTINGS`. */
+export function postgresSafeguards(rows: readonly Row[], hears: boolean): Safeguard[] {
+  const [fsync, standbyNames, standbys] = rows[0]!;
   return [
     {
       name: 'durability',

@@ -2,6 +2,7 @@ import pg, { type ClientConfig, type QueryArrayResult } from 'pg';
 import type { Request, Result, Session, SessionEvents, Statement } from '../sql/database.js';
 import { spellOut } from '../sql/literals.js';
 import { CHANNEL, LITERALS } from './postgres-dialect.js';
+import type { PostgresSource } from './postgres-source.js';
 import { PreparedStatements } from './prepared-statements.js';
 
 /** The parts of `pg` that its types leave out. */
@@ -17,6 +18,7 @@ const internalsOf = (client: pg.Client): ClientInternals => client as unknown as
 export class PostgresSession implements Session {
   /** Left out behind a pooler, whose other clients would inherit what this session sets. */
   backend: number | undefined;
+  private readonly config: ClientConfig;
   private readonly client: pg.Client;
   private readonly prepared = new PreparedStatements();
   private canceller: pg.Client | undefined;
@@ -24,12 +26,12 @@ export class PostgresSession implements Session {
   private isUnconfirmed = false;
 
   constructor(
-    private readonly config: ClientConfig,
-    private readonly isPooled: boolean,
+    private readonly source: PostgresSource,
     events: SessionEvents,
     private readonly timeout: number,
   ) {
-    this.client = new pg.Client(config);
+    this.config = source.clientConfig();
+    this.client = new pg.Client(this.config);
     this.client.on('error', () => events.ended());
     this.client.on('notification', ({ channel, processId, payload = '' }) => {
       if (channel === CHANNEL && processId !== this.backend) events.heard(payload);
@@ -50,7 +52,7 @@ export class PostgresSession implements Session {
 
   async open(): Promise<void> {
     await this.client.connect();
-    if (this.isPooled) return;
+    if (this.source.isPooled) return;
     const [result] = await this.query(['SELECT pg_backend_pid()']);
     const backend = Number(result!.rows[0]![0]);
     // A pooler makes up a process id.

@@ -45,7 +45,7 @@ export function readPostgresSource(source: string | PoolConfig): PostgresSource 
   // Left in the URL, this would make `pg` replace the TLS options with its defaults.
   const [sslnegotiation] = parameters.takeChoices(['sslnegotiation'], NEGOTIATIONS);
   const needsTls = binding === 'require' || sslnegotiation === 'direct';
-  const tls = readTls(parameters, [options.ssl, needsTls || undefined]);
+  const tls = readTls(parameters, [options.ssl], needsTls);
   const connectionString = address && address + parameters.rest();
   return {
     pool,
@@ -77,22 +77,13 @@ export function readSchema(schema: unknown): string | undefined {
   return name;
 }
 
-/** As in `pg` itself, every mode but no-verify checks the certificate and the host's name. */
+/** As in `pg` itself, the weaker modes check less only with `uselibpqcompat`. */
 function toSsl(tls: TlsWish, likeLibpq: boolean): ConnectionOptions | false | undefined {
-  const { mode, given } = tls;
-  if (mode === undefined) return undefined;
-  if (mode === 'off') return false;
-  // `pg` hides the key from enumeration, in the very object that the application passed to it.
-  const { key } = (given ?? {}) as ConnectionOptions;
-  const ssl: ConnectionOptions = { ...given, ...(key && { key }), ...tls.readFiles() };
-  if (mode === 'unchecked') return { ...ssl, rejectUnauthorized: false };
-  if (mode === 'on') return ssl;
-  if (mode === 'required' && !likeLibpq) return ssl;
-  if (mode === 'required' && !ssl.ca) return { rejectUnauthorized: false, ...ssl };
-  const checksName = mode === 'verify-full' || !likeLibpq || !ssl.ca;
+  if (!tls.isOn) return tls.isOn;
+  const { options, checks } = tls.resolve(likeLibpq && tls.hasWeakMode);
   return {
-    ...ssl,
-    rejectUnauthorized: true,
-    ...(!checksName && { checkServerIdentity: () => undefined }),
+    ...options,
+    rejectUnauthorized: checks !== 'nothing',
+    ...(checks === 'authority' && { checkServerIdentity: () => undefined }),
   };
 }

@@ -30,7 +30,7 @@ const FROM_LOCK_TABLES = `FROM pg_catalog.pg_class c
   WHERE c.relname = '${TICKETS}' AND c.relpersistence <> 't'`;
 const SELECT_LOCK_TABLES = `SELECT n.nspname, pg_table_is_visible(c.oid) ${FROM_LOCK_TABLES}
   ORDER BY 1`;
-/** Fails as a missing table does, so that the link looks for the tables again. */
+/** Fails as a missing table does, so that the lane looks for the tables again. */
 const DEMAND_NO_TABLE = `DO $$ BEGIN IF EXISTS (SELECT ${FROM_LOCK_TABLES}) THEN
   RAISE 'another instance has just created the lock table' USING ERRCODE = '42P01'; END IF; END $$`;
 const NAME_THE_SCHEMA = 'Give every instance that shares locks the same schema option';

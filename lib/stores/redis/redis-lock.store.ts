@@ -1,8 +1,8 @@
 import type { LockStore, StoreConnection, StoreContext } from '../../contract/index.js';
 import { readOptions } from '../../contract/read-options.js';
-import type { CredentialsProvider } from './credentials.js';
+import type { CredentialsProvider } from './config/credentials.js';
 import { RedisConnection } from './redis-connection.js';
-import { readSource, type RedisSource, type RedisTarget } from './redis-source.js';
+import { readSource, type RedisSource, type RedisTarget } from './config/source.js';
 
 /** The options of `RedisLockStore`. */
 export interface RedisLockStoreOptions {
@@ -22,6 +22,7 @@ export interface RedisLockStoreOptions {
 /** Locks on Redis 6.2 or later, or Valkey: standalone, with replicas, Sentinel or Cluster. */
 export class RedisLockStore implements LockStore {
   readonly name = 'Redis';
+  readonly clearsKeptHolds = true;
   readonly #target: RedisTarget;
   readonly #replicas: number | undefined;
 

@@ -21,10 +21,10 @@ export class FencingTokens {
   constructor(private readonly voters: Voters) {}
 
   /** The servers' next grants take this token, unless they have stored a greater one. */
-  propose(): void {
+  propose(now: number): void {
     let proposal = this.lastUsed + TOKENS_PER_GRANT;
     for (const server of this.voters.servers) {
-      proposal = Math.max(proposal, Math.floor(server.serverTime() ?? 0) + LEAD);
+      proposal = Math.max(proposal, server.serverTime(now) + LEAD);
     }
     this.greatestProposal = Math.max(this.greatestProposal, proposal);
     for (const server of this.voters.servers) server.proposeToken(proposal);

@@ -3,31 +3,41 @@ import { count } from './poll.js';
 import { withoutRound } from './round.js';
 import type { Voters } from './voters.js';
 
-/** Each key costs a request on every server, so pages are smaller than one server's. */
-const KEYS_IN_A_PAGE = 50;
+/** An inspection costs a request on every server. */
+const INSPECTED_AT_ONCE = 50;
 
 /** Reads and breaks the holds that a majority of the servers has. */
 export class Holders {
   constructor(private readonly voters: Voters) {}
 
   async inspect(key: string): Promise<KeyRecord | null> {
-    const found = await this.holdersOf(key);
-    const holders = found.map((holder) => ({ ...holder, owner: withoutRound(holder.owner) }));
-    return holders.length > 0 ? { key, holders, waiting: 0 } : null;
+    const holders = await this.holdersOf(key);
+    return holders.length > 0 ? toRecord(key, holders) : null;
   }
 
-  /** Any majority has every held key on at least one of its servers. */
+  /** Any majority has every held key. Only one on which its servers differ needs an inspection. */
   async *list(keyPrefix: string): AsyncGenerator<KeyRecord[]> {
-    const seen = new Set<string>();
+    const { majority } = this.voters;
     // A ping would fail on a server that is full or recovering, which can still be read.
-    for (const server of await this.voters.majorityThat((one) => one.inspect(keyPrefix))) {
-      for await (const keys of server.keys(keyPrefix)) {
-        const fresh = keys.filter((key) => !seen.has(key) && seen.add(key));
-        do {
-          const page = fresh.splice(0, KEYS_IN_A_PAGE).map((key) => this.inspect(key));
-          yield (await Promise.all(page)).filter((record) => record !== null);
-        } while (fresh.length > 0);
-      }
+    const readable = await this.voters.majorityThat((one) => one.inspect(keyPrefix));
+    const unsettled = new Map<string, { readonly holders: string; votes: number }>();
+    const isAgreed = ({ key, holders }: KeyRecord): boolean => {
+      const named = holders
+        .map(({ owner, fencingToken }) => `${owner} ${fencingToken}`)
+        .sort()
+        .join();
+      const tally = unsettled.get(key) ?? { holders: named, votes: 0 };
+      unsettled.set(key, tally);
+      return tally.holders === named && ++tally.votes === majority && unsettled.delete(key);
+    };
+    for (const server of readable.slice(0, majority)) {
+      for await (const page of server.list(keyPrefix))
+        yield page.filter(isAgreed).map(({ key, holders }) => toRecord(key, holders));
+    }
+    const keys = [...unsettled.keys()];
+    while (keys.length > 0) {
+      const page = keys.splice(-INSPECTED_AT_ONCE).map((key) => this.inspect(key));
+      yield (await Promise.all(page)).filter((record) => record !== null);
     }
   }
 
@@ -50,6 +60,11 @@ export class Holders {
       .filter(({ length }) => !this.voters.vetoed(answered - length))
       .map(withAgreedToken);
   }
+}
+
+function toRecord(key: string, found: readonly HolderRecord[]): KeyRecord {
+  const holders = found.map((holder) => ({ ...holder, owner: withoutRound(holder.owner) }));
+  return { key, holders, waiting: 0 };
 }
 
 /** The holder's token is the one on a majority. Another server may have offered a different one. */

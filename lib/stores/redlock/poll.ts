@@ -30,7 +30,7 @@ export class Poll<T> {
   private answerCount = 0;
   private errorCount = 0;
   private isOver = false;
-  private patience: SilenceTimer | undefined;
+  private patience: SilenceTimer | undefined = undefined;
 
   constructor(
     private readonly electorate: Electorate,

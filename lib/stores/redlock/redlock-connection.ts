@@ -9,11 +9,10 @@ import type {
   Waiting,
 } from '../../contract/index.js';
 import { RedisConnection } from '../redis/redis-connection.js';
-import type { RedisTarget } from '../redis/redis-source.js';
+import type { RedisTarget } from '../redis/config/source.js';
 import { FencingTokens } from './fencing-tokens.js';
 import { Holders } from './holders.js';
 import { LONGEST_POLL, Round, withoutRound } from './round.js';
-import { safeguardsOf } from './safeguards.js';
 import { aboutServer, Voters } from './voters.js';
 
 /** With no queue, an instance that took a key back at once every time would starve the others. */
@@ -24,8 +23,6 @@ export class RedlockConnection implements StoreConnection {
   private readonly voters: Voters;
   private readonly tokens: FencingTokens;
   private readonly holders: Holders;
-  /** Each ticket's latest round. */
-  private readonly rounds = new WeakMap<Ticket, Round>();
   /** By key, while its release is under way, since when this instance has had it. */
   private readonly streaks = new Map<string, number>();
 
@@ -50,16 +47,16 @@ export class RedlockConnection implements StoreConnection {
     if (queue && now - streakSince > LONGEST_STREAK) {
       return Promise.resolve({ held: false, retryIn: LONGEST_POLL + 5 });
     }
-    this.rounds.get(ticket)?.undo();
-    return this.startRound(ticket, streakSince).claim(this.tokens);
+    this.roundOf(ticket)?.undo();
+    return this.startRound(ticket, streakSince).claim(this.tokens, now);
   }
 
   renew(ticket: Ticket): Answer<number | false> {
-    return this.rounds.get(ticket)?.renew() ?? Promise.resolve(false);
+    return this.roundOf(ticket)?.renew() ?? Promise.resolve(false);
   }
 
   async release(ticket: Ticket, keepFor: number): Promise<boolean> {
-    const round = this.rounds.get(ticket);
+    const round = this.roundOf(ticket);
     // This is a detached hold, or a ticket from a connection that has closed.
     if (!round) return keepFor === 0 && this.holders.forceRelease(ticket.key, ticket.owner);
     if (ticket.limit === 1 && round.isHeld) this.streaks.set(ticket.key, round.streakSince);
@@ -71,12 +68,12 @@ export class RedlockConnection implements StoreConnection {
   }
 
   detach(ticket: Ticket, keeper: string, keepFor: number): Answer<boolean> {
-    return this.rounds.get(ticket)?.detach(keeper, keepFor) ?? Promise.resolve(false);
+    return this.roundOf(ticket)?.detach(keeper, keepFor) ?? Promise.resolve(false);
   }
 
   /** A repeat goes on with the same round, which may already have some of the votes. */
   resume(keeper: string, ticket: Ticket): Answer<number | false> {
-    return (this.rounds.get(ticket) ?? this.startRound(ticket, performance.now())).resume(keeper);
+    return (this.roundOf(ticket) ?? this.startRound(ticket, performance.now())).resume(keeper);
   }
 
   inspect(key: string): Promise<KeyRecord | null> {
@@ -96,17 +93,21 @@ export class RedlockConnection implements StoreConnection {
   }
 
   safeguards(): Promise<Safeguard[]> {
-    return safeguardsOf(this.voters);
+    return this.voters.safeguards();
   }
 
   async close(): Promise<void> {
     await Promise.all(this.voters.servers.map((server) => server.close()));
   }
 
+  /** The ticket's latest round on this connection. */
+  private roundOf({ storeState, owner }: Ticket): Round | undefined {
+    const round = storeState as Round | undefined;
+    return round?.voters === this.voters && round.owner === owner ? round : undefined;
+  }
+
   private startRound(ticket: Ticket, streakSince: number): Round {
-    const number = (this.rounds.get(ticket)?.number ?? 0) + 1;
-    const round = new Round(this.voters, ticket, number, streakSince);
-    this.rounds.set(ticket, round);
-    return round;
+    const number = (this.roundOf(ticket)?.number ?? 0) + 1;
+    return (ticket.storeState = new Round(this.voters, ticket, number, streakSince));
   }
 }

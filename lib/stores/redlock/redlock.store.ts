@@ -1,10 +1,11 @@
 import type { LockStore, StoreConnection, StoreContext } from '../../contract/index.js';
-import { readSource, type RedisSource, type RedisTarget } from '../redis/redis-source.js';
+import { readSource, type RedisSource, type RedisTarget } from '../redis/config/source.js';
 import { RedlockConnection } from './redlock-connection.js';
 
 /** Locks that a majority of independent Redis servers must grant. It has no `permits` or `fair`. */
 export class RedlockStore implements LockStore {
   readonly name = 'Redlock';
+  readonly clearsKeptHolds = true;
   readonly unsupported = {
     permits: 'with majority votes, more callers than permits can each win a majority',
     fair: 'the servers keep no common queue',

@@ -9,10 +9,18 @@ export const LONGEST_POLL = 20;
 
 export const withoutRound = (owner: string): string => owner.replace(/^([\w-]{24})~\d+$/, '$1');
 
-type Vote = { readonly held: boolean };
+/** The round's ticket on one server, and what is known of that server's vote. */
+interface Ballot extends Ticket {
+  /** Until then the server has the vote, unless it was broken. It is 0 if it has never voted. */
+  validUntil: number;
+  /** When it voted, if that was after the round had been won. */
+  gainedAt: number;
+  vote: 'unknown' | 'asked for' | 'granted' | 'refused' | 'gone';
+}
 
-const isYes = ({ held }: Vote): boolean => held;
-const isNo = ({ held }: Vote): boolean => !held;
+const isYes = ({ held }: Granted | Waiting): boolean => held;
+const isNo = ({ held }: Granted | Waiting): boolean => !held;
+const NO = Promise.resolve(false as const);
 const ignore = (): void => {};
 
 /**
@@ -20,33 +28,48 @@ const ignore = (): void => {};
  * the servers, so that the late undoing of one cannot take a vote from the next.
  */
 export class Round {
+  /** The owner that the core knows. */
+  readonly owner: string;
   private state: 'voting' | 'held' | 'over' = 'voting';
-  private readonly ticket: Ticket;
-  private votes: Answers<Vote> = [];
+  private readonly ballots: Ballot[];
 
   constructor(
-    private readonly voters: Voters,
-    { key, owner, limit, ttl, holdAtLeast, about }: Ticket,
+    readonly voters: Voters,
+    ticket: Ticket,
     readonly number: number,
     /** Since when this instance has had the key without a break. */
     readonly streakSince: number,
   ) {
-    this.ticket = { key, owner: `${owner}~${number}`, limit, ttl, holdAtLeast, about };
+    const { key, limit, ttl, holdAtLeast, about } = ticket;
+    const owner = `${ticket.owner}~${number}`;
+    this.owner = ticket.owner;
+    this.ballots = voters.servers.map(() => ({
+      key,
+      owner,
+      limit,
+      ttl,
+      holdAtLeast,
+      about,
+      storeState: undefined,
+      validUntil: 0,
+      gainedAt: -Infinity,
+      vote: 'unknown',
+    }));
   }
 
   get isHeld(): boolean {
     return this.state === 'held';
   }
 
-  async claim(tokens: FencingTokens): Promise<Granted | Waiting> {
-    const { voters, ticket } = this;
+  async claim(tokens: FencingTokens, now: number): Promise<Granted | Waiting> {
+    const { voters } = this;
     try {
-      tokens.propose();
+      tokens.propose(now);
       const votes = await voters.ask(
-        (server) => server.claim(ticket, false),
+        (server, index) => server.claim(this.ballots[index]!, false),
         (sofar) => count(sofar, isYes) >= voters.majority || voters.vetoed(count(sofar, isNo)),
+        (index, vote) => noteVote(this.ballots[index]!, vote, now),
       );
-      this.votes = votes;
       const offers: number[] = [];
       // A vote that a server held back during a recovery lasts beyond the ttl.
       let validFor = Infinity;
@@ -68,22 +91,37 @@ export class Round {
   }
 
   async renew(): Promise<number | false> {
-    if (!(await this.voters.decide((server) => server.renew(this.ticket)))) return false;
+    const { voters, ballots } = this;
+    const sentAt = performance.now();
+    const isHeld = await voters.decide(
+      (server, index) => (sentAt < ballots[index]!.validUntil ? server.renew(ballots[index]!) : NO),
+      (index, validFor) => {
+        const ballot = ballots[index]!;
+        if (validFor) ballot.validUntil = Math.max(ballot.validUntil, sentAt + Number(validFor));
+        // A server's answers may overtake each other, so this may be about an earlier vote.
+        else if (ballot.vote === 'granted' && ballot.gainedAt < sentAt) this.noteGone(ballot);
+      },
+    );
+    if (!isHeld) return false;
     if (this.state === 'held') this.collectMissingVotes();
-    return this.ticket.ttl;
+    return ballots[0]!.ttl;
   }
 
   release(keepFor: number): Promise<boolean> {
     this.state = 'over';
-    return this.voters.decide((server) => server.release(this.ticket, keepFor));
+    return this.voters.decide((server, index) => server.release(this.ballots[index]!, keepFor));
   }
 
   async detach(keeper: string, keepFor: number): Promise<boolean> {
-    const { voters, ticket } = this;
+    const { voters } = this;
+    const { key } = this.ballots[0]!;
     this.state = 'over';
-    if (await voters.decide((server) => server.detach(ticket, keeper, keepFor))) return true;
+    if (
+      await voters.decide((server, index) => server.detach(this.ballots[index]!, keeper, keepFor))
+    )
+      return true;
     // Nobody gets a receipt, so what a minority keeps for it would only be in the way.
-    for (const server of voters.servers) server.forceRelease(ticket.key, keeper).catch(ignore);
+    for (const server of voters.servers) server.forceRelease(key, keeper).catch(ignore);
     return false;
   }
 
@@ -93,18 +131,22 @@ export class Round {
    * has started with a majority ahead of it, and gets all of that.
    */
   async resume(keeper: string): Promise<number | false> {
-    const { voters, ticket } = this;
-    const keepers = await findKeepers(voters, ticket, keeper);
-    for (const server of keepers) {
-      if (this.state === 'over' || !(await server.resume(keeper, ticket))) break;
-      this.votes[voters.servers.indexOf(server)] = { held: true };
+    const { voters, ballots } = this;
+    const { ttl } = ballots[0]!;
+    for (const server of await findKeepers(voters, ballots[0]!, keeper)) {
+      const ballot = ballots[voters.servers.indexOf(server)]!;
+      const sentAt = performance.now();
+      if (this.state === 'over' || !(await server.resume(keeper, ballot))) break;
+      ballot.vote = 'granted';
+      ballot.validUntil = sentAt + ttl;
     }
-    if (count(this.votes, isYes) < voters.majority || this.state === 'over') {
+    const votes = count(ballots, ({ validUntil }) => validUntil > 0);
+    if (votes < voters.majority || this.state === 'over') {
       this.undo();
       return false;
     }
     this.state = 'held';
-    return ticket.ttl;
+    return ttl;
   }
 
   /** A vote that cannot be taken back now expires with its lease. */
@@ -112,13 +154,16 @@ export class Round {
     if (this.state === 'over') return;
     this.state = 'over';
     this.voters.servers.forEach((server, index) => {
-      if (this.votes[index]?.held !== false) server.release(this.ticket, 0).then(ignore, ignore);
+      if (this.ballots[index]!.vote !== 'refused')
+        server.release(this.ballots[index]!, 0).then(ignore, ignore);
     });
   }
 
   /** Stores the token on a majority, and gives it back unless the votes have been lost. */
   private async adopt(token: number): Promise<number | undefined> {
-    const isStored = await this.voters.decide((server) => server.adoptToken(this.ticket, token));
+    const isStored = await this.voters.decide((server, index) =>
+      server.renew(this.ballots[index]!, token),
+    );
     return isStored ? token : undefined;
   }
 
@@ -131,16 +176,41 @@ export class Round {
   }
 
   /**
-   * A hold on a bare majority would end with the next server that goes down. A server that has
-   * voted once is never asked again, because it may have been told to break the lock.
+   * A hold on a bare majority would end with the next server that goes down. A server is asked only
+   * if it has no vote that should still be valid, because it may have been told to break the lock.
    */
   private collectMissingVotes(): void {
+    const now = performance.now();
     this.voters.servers.forEach((server, index) => {
-      if (this.votes[index]?.held) return;
-      this.votes[index] = undefined;
-      server.claim(this.ticket, false).then((vote) => {
-        if (vote.held) this.votes[index] = vote;
-      }, ignore);
+      const ballot = this.ballots[index]!;
+      if (now < ballot.validUntil || ballot.vote === 'asked for') return;
+      ballot.vote = 'asked for';
+      server.claim(ballot, false).then(
+        (vote) => {
+          noteVote(ballot, vote, now);
+          if (vote.held) ballot.gainedAt = performance.now();
+        },
+        () => (ballot.vote = 'unknown'),
+      );
     });
   }
+
+  /** A vote that is gone before its time may have been broken. Newer ones must not make up for it. */
+  private noteGone(gone: Ballot): void {
+    const now = performance.now();
+    gone.vote = 'gone';
+    if (now >= gone.validUntil) return;
+    this.voters.servers.forEach((server, index) => {
+      const ballot = this.ballots[index]!;
+      if (ballot.vote !== 'asked for' && now - ballot.gainedAt > ballot.ttl) return;
+      ballot.vote = 'gone';
+      ballot.gainedAt = -Infinity;
+      server.release(ballot, 0).then(ignore, ignore);
+    });
+  }
+}
+
+function noteVote(ballot: Ballot, vote: Granted | Waiting, sentAt: number): void {
+  ballot.vote = vote.held ? 'granted' : 'refused';
+  if (vote.held) ballot.validUntil = sentAt + vote.validFor;
 }

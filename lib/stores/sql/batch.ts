@@ -1,10 +1,11 @@
 import { TicketBusyError, type Ticket } from '../../contract/index.js';
 import type { Job } from '../common/batch-queue.js';
+import { WAITER_LEASE } from '../common/waiter-lease.js';
 import type { Result, Row, Statement } from './database.js';
-import type { Link } from './link.js';
+import type { Entry } from './entries.js';
 import { FrontReader, type Front } from './queues.js';
 import type { Script } from './script.js';
-import { ACTIONS, type Edit, type Entry, type Statements, type Transfer } from './statements.js';
+import { ACTIONS, type Edit, type Statements, type Transfer } from './statements.js';
 
 /** A change to one ticket's row. Its answer is whether it was applied. */
 export interface Change extends Edit {
@@ -20,10 +21,10 @@ export interface Look {
 }
 
 /** What has become of a ticket's row. */
-export type RowState = 'alive' | 'expired' | 'gone';
+type RowState = 'alive' | 'expired' | 'gone';
 
 /** Any other statement. It gives none if the server has no such thing. */
-export type Query = (sql: Statements) => Statement | undefined;
+type Query = (sql: Statements) => Statement | undefined;
 
 /** The kinds of job, each with its request and its answer. */
 export interface Jobs {
@@ -35,8 +36,24 @@ export interface Jobs {
   query: Job<Query, Row[]>;
 }
 
+export type Kind = keyof Jobs;
+export type KindOfJob = { [OneKind in Kind]: Jobs[OneKind] & { readonly kind: OneKind } }[Kind];
+
+/** Adds the statements of one round trip to a script. It is called again for each attempt. */
+export type Compose = (script: Script, sql: Statements) => void;
+
 /** What is sent together. */
-export type Batch = { readonly [Kind in keyof Jobs]: Jobs[Kind][] };
+type Batch = { readonly [OneKind in Kind]: Jobs[OneKind][] };
+
+/** How many of each kind one batch takes. A transfer or a query is a statement of its own. */
+const MOST_IN_BATCH: Record<Kind, number> = {
+  change: 500,
+  claim: 500,
+  look: 500,
+  state: 500,
+  transfer: 100,
+  query: 20,
+};
 
 /** The changes that one statement serves: those with the same edit. */
 interface Group extends Edit {
@@ -44,20 +61,44 @@ interface Group extends Edit {
   readonly jobs: Jobs['change'][];
 }
 
+/** Jobs of one kind keep their order: once one must stay behind, so must all that follow it. */
+export function takeBatch(waiting: KindOfJob[]): KindOfJob[] {
+  const room = { ...MOST_IN_BATCH };
+  const sorts = new Map<string, number>();
+  // The claims for one key either all queue, or all try with the same limit.
+  const fits = ({ ticket: { key, limit }, queue }: Entry): boolean => {
+    const sort = queue ? 0 : limit;
+    if (!sorts.has(key)) sorts.set(key, sort);
+    return sorts.get(key) === sort;
+  };
+  const batch: KindOfJob[] = [];
+  for (const job of waiting.splice(0)) {
+    if (job.kind === 'claim' && room.claim > 0 && !fits(job.request)) room.claim = 0;
+    if (room[job.kind]-- > 0) batch.push(job);
+    else waiting.push(job);
+  }
+  return batch;
+}
+
 /**
  * Writes, commits and then reads, all in one round trip. The server never waits for this process
  * while it holds a row lock, so a process that is frozen or cut off blocks nobody.
  */
-export async function runBatch(batch: Batch, link: Link): Promise<void> {
+export async function runBatch(
+  jobs: readonly KindOfJob[],
+  run: (compose: Compose) => Promise<void>,
+): Promise<void> {
+  const batch: Batch = { change: [], claim: [], transfer: [], look: [], state: [], query: [] };
+  for (const job of jobs) (batch[job.kind] as KindOfJob[]).push(job);
   const entries = firstClaimOfEachTicket(batch);
   const reader = new FrontReader(depthsOf(batch));
-  const addPage = (script: Script, sql: Statements): void => {
+  const addPage: Compose = (script, sql) => {
     if (reader.depths.size === 0) return;
     script.read(sql.queues([...reader.depths.keys()], reader.pageSize), (rows) =>
       reader.read(rows),
     );
   };
-  await link.run((script, sql) => {
+  await run((script, sql) => {
     const hopeful = sql.canReport ? loneFirstClaim(batch) : undefined;
     addChanges(batch, entries, script, sql);
     if (entries.length > 0) {
@@ -70,7 +111,7 @@ export async function runBatch(batch: Batch, link: Link): Promise<void> {
     addReads(batch, script, sql);
     if (!hopeful) addPage(script, sql);
   });
-  while (reader.depths.size > 0) await link.run(addPage);
+  while (reader.depths.size > 0) await run(addPage);
 
   for (const job of batch.claim) job.resolve(reader.fronts.get(job.request.ticket.key)!);
   for (const job of batch.transfer) job.resolve(reader.fronts.get(job.request.key)!);
@@ -83,9 +124,9 @@ export async function runBatch(batch: Batch, link: Link): Promise<void> {
  */
 function loneFirstClaim({ claim, change, transfer, look }: Batch): Ticket | undefined {
   if (claim.length !== 1 || change.length + transfer.length + look.length > 0) return undefined;
-  const { ticket, again } = claim[0]!.request;
+  const { ticket, again, isBehind } = claim[0]!.request;
   // A copy, because its `about` may change before the answer comes.
-  return ticket.limit === 1 && !again ? { ...ticket } : undefined;
+  return ticket.limit === 1 && !again && !isBehind ? { ...ticket } : undefined;
 }
 
 function addChanges(batch: Batch, entries: Entry[], script: Script, sql: Statements): void {
@@ -145,7 +186,8 @@ function groupChanges(batch: Batch): Group[] {
   };
   for (const { request } of batch.claim) {
     const { owner, ttl } = request.ticket;
-    if (request.again) join({ action: 'reclaim', owner, lease: ttl });
+    const lease = request.isAdmitted ? ttl : Math.min(ttl, WAITER_LEASE);
+    if (request.again) join({ action: 'reclaim', owner, lease });
   }
   for (const job of batch.change) join(job.request).jobs.push(job);
   return [...groups.values()].sort((a, b) => ACTIONS.indexOf(a.action) - ACTIONS.indexOf(b.action));

@@ -5,6 +5,8 @@ import type { Refusals } from '../common/refusals.js';
 export const TICKETS = 'distributed_locks';
 /** A fixed set of rows that order claims and count fencing tokens. */
 export const COUNTERS = 'distributed_lock_counters';
+/** How many bytes of a ticket's `about` are kept. */
+export const LONGEST_ABOUT = 8192;
 /** What the store's connections call themselves. */
 export const APPLICATION_NAME = 'nestjs-distributed-lock';
 
@@ -82,6 +84,8 @@ export interface Dialect {
   /** The server's clock in epoch milliseconds. */
   readonly clock: string;
   readonly literals: Values;
+  /** How many bytes fit in the column `about`. */
+  readonly longestAbout: number;
   /** A derived table `c` that has these rows. */
   derivedTable(columns: readonly string[], rows: readonly string[][]): string;
   /** Ends an INSERT into the counters, up to the assignment for a row that exists. */
@@ -126,12 +130,14 @@ export interface Database {
   readonly faults: Readonly<Record<string, Fault>>;
   /** Their patterns are tried on the error's code, a space and its message. */
   readonly refusals: Refusals;
-  /** The tables that `findTables` gave last. */
-  readonly tables: Tables | undefined;
+  /** For the tables that were found last. */
+  dialect?: Dialect;
   /** The server ends a session's own waits for a lock after about `timeout` milliseconds. */
   createSession(events: SessionEvents, timeout: number): Session;
   findTables(send: Send, warn: (message: string) => void): Promise<Tables>;
   /** Selects a row if the backend has been at work on one statement for that long or longer. */
   selectIfBusy(backend: number, seconds: number): string;
-  safeguards(select: (sql: string) => Promise<Row[]>, hears: () => boolean): Promise<Safeguard[]>;
+  /** The statement whose rows `safeguards` judges. */
+  readonly selectSettings: string;
+  safeguards(settings: readonly Row[], hears: boolean): Safeguard[];
 }

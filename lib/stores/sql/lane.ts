@@ -1,67 +1,87 @@
+import { StoreRefusedError } from '../../contract/index.js';
 import { BatchQueue } from '../common/batch-queue.js';
-import { runBatch, type Batch, type Jobs } from './batch.js';
-import type { Link } from './link.js';
-import type { Entry } from './statements.js';
+import { toStoreError } from '../common/refusals.js';
+import {
+  runBatch,
+  takeBatch,
+  type Compose,
+  type Jobs,
+  type Kind,
+  type KindOfJob,
+} from './batch.js';
+import type { Database, Fault } from './database.js';
+import { Script } from './script.js';
+import { SessionKeeper, type SessionHost } from './session-keeper.js';
+import { Statements } from './statements.js';
 
-type Kind = keyof Jobs;
-type LaneJob = { [OneKind in Kind]: Jobs[OneKind] & { readonly kind: OneKind } }[Kind];
-type AnswerTo<OneKind extends Kind> = Parameters<Jobs[OneKind]['resolve']>[0];
+const MOST_ATTEMPTS = 5;
 
-/** How many of each kind one batch takes. A transfer or a query is a statement of its own. */
-const MOST_IN_BATCH: Record<Kind, number> = {
-  change: 500,
-  claim: 500,
-  look: 500,
-  state: 500,
-  transfer: 100,
-  query: 20,
-};
-
-/** Sends the requests for its share of the keys over one link, in batches. */
+/** Sends the requests for its share of the keys over one of the pool's connections, in batches. */
 export class Lane {
-  private readonly queue = new BatchQueue<LaneJob>({
+  readonly keeper: SessionKeeper;
+  private readonly queue = new BatchQueue<KindOfJob>({
     take: takeBatch,
-    send: (jobs) => runBatch(sortByKind(jobs), this.link),
+    send: (jobs) => runBatch(jobs, (compose) => this.run(compose)),
   });
+  private sql: Statements | undefined;
 
-  constructor(readonly link: Link) {}
+  constructor(
+    private readonly database: Database,
+    private readonly host: SessionHost,
+  ) {
+    this.keeper = new SessionKeeper(database, host);
+  }
 
   /** A claim, a transfer and a look are answered with the queue's front as it is afterwards. */
   ask<OneKind extends Kind>(
     kind: OneKind,
     request: Jobs[OneKind]['request'],
-  ): Promise<AnswerTo<OneKind>> {
+  ): Promise<Parameters<Jobs[OneKind]['resolve']>[0]> {
     return new Promise((resolve, reject) => {
-      this.queue.add({ kind, request, resolve, reject } as LaneJob);
+      this.queue.add({ kind, request, resolve, reject } as KindOfJob);
     });
   }
-}
 
-/** Jobs of one kind keep their order: once one must stay behind, so must all that follow it. */
-function takeBatch(waiting: LaneJob[]): LaneJob[] {
-  const room = { ...MOST_IN_BATCH };
-  const fits = claimsFitTogether();
-  const batch: LaneJob[] = [];
-  for (const job of waiting.splice(0)) {
-    if (job.kind === 'claim' && room.claim > 0 && !fits(job.request)) room.claim = 0;
-    if (room[job.kind]-- > 0) batch.push(job);
-    else waiting.push(job);
+  /** Tries again only after errors that prove that nothing was committed. */
+  private async run(compose: Compose): Promise<void> {
+    let fault: Fault | undefined;
+    for (let attempt = 1; ; attempt++) {
+      try {
+        if (!this.sql || !this.keeper.isOpen || fault === 'no-table') {
+          this.sql = undefined;
+          this.sql = await this.findTables(fault === 'no-table');
+        }
+        const script = new Script();
+        compose(script, this.sql);
+        if (script.writes.length + script.reads.length === 0) return;
+        return script.deliver(await this.keeper.send(script));
+      } catch (error) {
+        const { code = '', message } = error as NodeJS.ErrnoException;
+        fault = this.database.faults[code];
+        // Otherwise a new connection is made, which finds the new primary after a failover.
+        if (fault) await this.keeper.rollBack();
+        else this.keeper.drop();
+        if (error instanceof StoreRefusedError) throw error;
+        if (fault && fault !== 'timed-out' && attempt < MOST_ATTEMPTS) continue;
+        throw toStoreError(this.database.refusals, message || code, `${code} ${message}`);
+      }
+    }
   }
-  return batch;
-}
 
-/** The claims for one key in one batch either all queue, or all try with the same limit. */
-function claimsFitTogether(): (entry: Entry) => boolean {
-  const sorts = new Map<string, number>();
-  return ({ ticket: { key, limit }, queue }) => {
-    const sort = queue ? 0 : limit;
-    if (!sorts.has(key)) sorts.set(key, sort);
-    return sorts.get(key) === sort;
-  };
-}
-
-function sortByKind(jobs: readonly LaneJob[]): Batch {
-  const batch: Batch = { change: [], claim: [], transfer: [], look: [], state: [], query: [] };
-  for (const job of jobs) (batch[job.kind] as LaneJob[]).push(job);
-  return batch;
+  private async findTables(areMissing: boolean): Promise<Statements> {
+    const { database, keeper, host } = this;
+    const { dialect, create } = await database.findTables(
+      (request) => keeper.send(request),
+      (message) => host.warn(message),
+    );
+    database.dialect = dialect;
+    if (areMissing && !database.createTables) {
+      throw new StoreRefusedError(
+        `${database.name} lacks the table ${dialect.tickets} or ${dialect.counters}, and ` +
+          'createTables is false. Run the exported DDL in a migration',
+      );
+    }
+    if (areMissing) await keeper.send(create);
+    return new Statements(dialect);
+  }
 }

@@ -2,7 +2,9 @@ import type { Statement, Values } from './database.js';
 
 export const hex = (text: string): string => Buffer.from(text).toString('hex');
 
-export const textValue = (values: Values, text: string): string => values.bytes(hex(text));
+/** Text that is too long for its column would fail the whole batch, so it can be cut. */
+export const textValue = (values: Values, text: string, mostBytes = Infinity): string =>
+  values.bytes(hex(text).slice(0, 2 * mostBytes));
 
 /** The condition that a column has one of these texts. */
 export function among(values: Values, column: string, texts: Iterable<string>): string {

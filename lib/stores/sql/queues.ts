@@ -1,4 +1,4 @@
-import { countHolders, type KeyRecord, type Ticket } from '../../contract/index.js';
+import { countHolders, type Ticket } from '../../contract/index.js';
 import type { Row } from './database.js';
 
 /** A ticket's row. Whether it holds is not stored: it follows from the rows ahead of it. */
@@ -10,6 +10,8 @@ export interface Place {
   /** The time of its last claim, which for a holder is the one that was granted. */
   readonly acquiredAt?: number;
   readonly expiresAt?: number;
+  /** Milliseconds from its last claim to the end of its lease. */
+  readonly lease: number;
   /** Milliseconds until its lease ends; negative once it has. */
   readonly remaining: number;
 }
@@ -38,6 +40,7 @@ export function readQueues(rows: readonly Row[]): Map<string, Place[]> {
       fencingToken: Number(token),
       acquiredAt: Number(claimedAt),
       expiresAt: Number(expiresAt),
+      lease: Number(expiresAt) - Number(claimedAt),
       remaining: Number(remaining),
     });
   }
@@ -65,12 +68,16 @@ export class FrontReader {
   pageSize: number;
 
   constructor(readonly depths: Map<string, number>) {
-    this.pageSize = 32 + 4 * depths.size;
+    const isOneMutex = depths.size === 1 && [...depths.values()][0] === 1;
+    this.pageSize = isOneMutex ? 2 : 32 + 4 * depths.size;
   }
 
   /** Settles a key that was free until this ticket entered. */
   grant({ key, owner, about, limit, ttl }: Ticket, fencingToken: number): void {
-    this.fronts.set(key, frontOf([{ owner, about, limit, fencingToken, remaining: ttl }]));
+    this.fronts.set(
+      key,
+      frontOf([{ owner, about, limit, fencingToken, lease: ttl, remaining: ttl }]),
+    );
     this.depths.delete(key);
   }
 
@@ -87,11 +94,4 @@ export class FrontReader {
     }
     this.pageSize *= 8;
   }
-}
-
-/** What an operator sees of a whole queue, or `null` if nobody holds. */
-export function toRecord(key: string, queue: readonly Place[] = []): KeyRecord | null {
-  const alive = queue.filter(({ remaining }) => remaining >= 0);
-  const holders = alive.slice(0, countHolders(alive));
-  return holders.length > 0 ? { key, holders, waiting: alive.length - holders.length } : null;
 }

@@ -4,7 +4,7 @@ import type { Database, Request, Result, Session } from './database.js';
 /** How many milliseconds the server gets to end a request that has run out of time. */
 const GRACE = 1000;
 
-/** What a `SessionKeeper` needs of the store. */
+/** What a lane and its `SessionKeeper` need of the store. */
 export interface SessionHost {
   /** Milliseconds. */
   readonly timeout: number;
@@ -13,6 +13,7 @@ export interface SessionHost {
   heard(message: string): void;
   /** What is published from now on goes unheard, until the next request. */
   stoppedHearing(): void;
+  warn(message: string): void;
 }
 
 /** A session that was given up while the server may have been at work for it. */

@@ -56,7 +56,8 @@ export function readSource<Options extends object>(
   };
 }
 
-const hostIn = (address: string): string | undefined =>
+/** With its port. */
+export const hostIn = (address: string): string | undefined =>
   /^[^/]*\/\/(?:[^/]*@)?([^/@]*)(?:\/[^@]*)?$/.exec(address)?.[1];
 
 function checkUrl(source: string, form: SourceForm): void {

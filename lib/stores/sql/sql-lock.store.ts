@@ -1,7 +1,8 @@
 import type { Lock, LockStore, StoreConnection, StoreContext } from '../../contract/index.js';
-import type { Database, Tables } from './database.js';
+import { outsideCallers } from '../common/outside-callers.js';
+import type { Database, Dialect } from './database.js';
 import { guardTickets, type TransactionConnection } from './guard.js';
-import { Link } from './link.js';
+import { Lane } from './lane.js';
 import { SqlConnection } from './sql-connection.js';
 
 /** What the PostgreSQL and MySQL stores share. */
@@ -17,7 +18,7 @@ export abstract class SqlLockStore implements LockStore {
 
   /** Called by the module. Connections are made when they are first needed. */
   open(context: StoreContext): StoreConnection {
-    return new SqlConnection(this.#database, context);
+    return outsideCallers(new SqlConnection(this.#database, context));
   }
 
   /**
@@ -31,22 +32,22 @@ export abstract class SqlLockStore implements LockStore {
     lock.assertHeld();
     // Read before anything is awaited: from now on the core passes the lock to no local caller.
     const { tickets } = lock;
-    const { dialect } = this.#database.tables ?? (await findTables(this.#database));
+    const dialect = this.#database.dialect ?? (await findDialect(this.#database));
     await guardTickets(connection, dialect, tickets, lock.keys);
   }
 }
 
 /** For a store object that only guards. The caller's connection may have another search path. */
-async function findTables(database: Database): Promise<Tables> {
-  const ignore = (): void => {};
-  const link = new Link(database, {
+async function findDialect(database: Database): Promise<Dialect> {
+  const ignore = (): undefined => undefined;
+  const lane = new Lane(database, {
     timeout: database.pool.connectTimeout,
     isNeeded: () => false,
     heard: ignore,
     stoppedHearing: ignore,
     warn: ignore,
   });
-  // A link finds the tables before it runs its first script, even an empty one.
-  await link.run(ignore).finally(() => link.close());
-  return database.tables!;
+  // A lane finds the tables before it sends its first batch, even an empty one.
+  await lane.ask('query', ignore).finally(() => lane.keeper.close());
+  return database.dialect!;
 }

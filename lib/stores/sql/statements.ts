@@ -1,20 +1,8 @@
-import { TOKENS_PER_GRANT, type Ticket } from '../../contract/index.js';
+import { TOKENS_PER_GRANT } from '../../contract/index.js';
 import type { Dialect, RowChange, Statement, Values } from './database.js';
+import { entryRows, type Entry } from './entries.js';
 import { aboutRows, among, hex, textValue } from './literals.js';
 import { hashOf, stripeOf } from './stripes.js';
-
-/** The limit that stands for "shared" in the table. */
-const UNLIMITED = 2 ** 31 - 1;
-/** In characters. A value too long for its column would fail the whole batch. */
-const LONGEST_ABOUT = 600;
-
-/** A ticket that asks for a place. */
-export interface Entry {
-  readonly ticket: Ticket;
-  readonly queue: boolean;
-  /** Whether it has asked before, and so may have a row. */
-  readonly again: boolean;
-}
 
 /** Gives an exclusive hold's row to another owner. It keeps its place and its token. */
 export interface Transfer {
@@ -28,7 +16,7 @@ export interface Transfer {
 
 /** What can happen to a ticket's row, in the order in which one transaction applies it. */
 export const ACTIONS = ['reclaim', 'rename', 'renew', 'keep', 'release', 'expire'] as const;
-export type Action = (typeof ACTIONS)[number];
+type Action = (typeof ACTIONS)[number];
 
 /** An action with its values. One statement can apply it to many rows. */
 export interface Edit {
@@ -40,8 +28,6 @@ export interface Edit {
 }
 
 const isAlive = (now: string): string => `expires_at >= ${now}`;
-const aboutValue = (values: Values, about: string): string =>
-  textValue(values, about.slice(0, LONGEST_ABOUT));
 
 /** The SQL that the dialects share. */
 export class Statements {
@@ -68,38 +54,43 @@ export class Statements {
   }
 
   /**
-   * Adds each ticket that has no row. One that may not queue is added only if it will hold, so
-   * that it is never in anyone's way; all such tickets for one key must have the same limit.
+   * Adds each ticket that has no row. One that will not hold gets a waiter's lease. If it may not
+   * queue, it is not added; all such tickets for one key must have the same limit.
    *
    * @param reports Whether a single ticket reports its token if its key was free, and 0 if not.
    */
   enter(entries: readonly Entry[], reports: boolean): Statement {
     const { tickets, counters, clock, literals } = this.dialect;
-    const tried = new Set(entries.filter(({ queue }) => !queue).map(({ ticket }) => ticket.key));
+    const counted = entries.filter(({ ticket, isBehind }) => ticket.limit > 1 && !isBehind);
     return aboutRows(entries.length, literals, (values) => {
-      const { row, table } = this.asTable(entryRows(entries, values));
+      const { row, table } = this.asTable(entryRows(entries, values, this.dialect.longestAbout));
       const sources = [table ? `${table} CROSS JOIN ${counters} n` : `${counters} n`];
       const conditions = [`n.stripe = ${row.stripe}`];
       if (entries.some(({ again }) => again)) {
         sources.push(`LEFT JOIN ${tickets} t ON t.owner = ${row.owner}`);
         conditions.push('t.owner IS NULL');
       }
-      if (tried.size > 0) {
-        sources.push(`LEFT JOIN (SELECT lock_key, COUNT(*) AS tickets, MIN(permits) AS permits
-          FROM ${tickets} WHERE ${among(values, 'lock_key', tried)} GROUP BY lock_key) q
-          ON q.lock_key = ${row.lock_key}`);
-        conditions.push(`(${row.ahead} < 0 OR ${row.ahead} + COALESCE(q.tickets, 0) <
-          LEAST(${row.permits}, COALESCE(q.permits, ${row.permits})))`);
+      const isFree = `${this.anyRowOf(row.lock_key)} IS NULL`;
+      let holds = `${row.ahead} = 0 AND ${isFree}`;
+      if (counted.length > 0) {
+        const keys = among(values, 'lock_key', new Set(counted.map(({ ticket }) => ticket.key)));
+        const count = `COUNT(*) AS tickets, MIN(permits) AS permits FROM ${tickets} WHERE ${keys}`;
+        sources.push(
+          table
+            ? `LEFT JOIN (SELECT lock_key, ${count} GROUP BY lock_key) q ON q.lock_key = c.lock_key`
+            : `CROSS JOIN (SELECT ${count}) q`,
+        );
+        holds += ` OR ${row.permits} > 1 AND ${row.ahead} + COALESCE(q.tickets, 0) <
+          LEAST(${row.permits}, COALESCE(q.permits, ${row.permits}))`;
       }
+      if (entries.some(({ queue }) => !queue)) conditions.push(`(${row.wait} > 0 OR ${holds})`);
       let token = `n.next_token - ${row.back}`;
-      if (reports) {
-        const isTaken = `EXISTS (SELECT 1 FROM ${tickets} o WHERE o.lock_key = ${row.lock_key})`;
-        token += ` + ${this.dialect.report!(`CASE WHEN ${isTaken} THEN 0 ELSE ${token} END`)}`;
-      }
+      if (reports)
+        token += ` + ${this.dialect.report!(`CASE WHEN ${isFree} THEN ${token} ELSE 0 END`)}`;
       return `INSERT INTO ${tickets}
         (owner, lock_key, about, permits, token, claimed_at, expires_at)
         SELECT ${row.owner}, ${row.lock_key}, ${row.about}, ${row.permits},
-        ${token}, ${clock}, ${clock} + ${row.ttl}
+        ${token}, ${clock}, ${clock} + CASE WHEN ${holds} THEN ${row.ttl} ELSE ${row.wait} END
         FROM ${sources.join(' ')} WHERE ${conditions.join(' AND ')}`;
     });
   }
@@ -114,7 +105,9 @@ export class Statements {
       case 'reclaim':
         return apply({ set: (now, values) => `${extend(now, values)}, claimed_at = ${now}` });
       case 'rename':
-        return apply({ set: (_, values) => `about = ${aboutValue(values, about)}` });
+        return apply({
+          set: (_, values) => `about = ${textValue(values, about, this.dialect.longestAbout)}`,
+        });
       case 'renew':
         return apply({ set: extend });
       case 'keep':
@@ -132,7 +125,7 @@ export class Statements {
       movesRow: true,
       where: (now, values) => `${isAlive(now)} AND lock_key = ${textValue(values, key)}`,
       set: (now, values) => `owner = ${textValue(values, to)},
-        about = ${aboutValue(values, about)}, expires_at = ${now} + ${values.number(lease)}`,
+        about = ${textValue(values, about, this.dialect.longestAbout)}, expires_at = ${now} + ${values.number(lease)}`,
     });
   }
 
@@ -145,7 +138,7 @@ export class Statements {
         keys.map((key) => ({ lock_key: textValue(values, key), hash: values.number(hashOf(key)) })),
       );
       return `SELECT ${dialect.publish!(row.hash)} ${table ? `FROM ${table}` : ''}
-        WHERE (SELECT 1 FROM ${dialect.tickets} t WHERE t.lock_key = ${row.lock_key} LIMIT 1) = 1`;
+        WHERE ${this.anyRowOf(row.lock_key)} = 1`;
     });
   }
 
@@ -155,18 +148,29 @@ export class Statements {
   }
 
   /** Rows for `readQueues`: the queues of these keys, one after the other. */
-  queues(keys: readonly string[], most?: number): Statement {
+  queues(keys: readonly string[], most: number): Statement {
     return aboutRows(keys.length, this.dialect.literals, (values) =>
       this.places(among(values, 'lock_key', keys), most),
     );
   }
 
+  /** The same for one key, without its expired tickets. */
+  living(key: string, most: number): Statement {
+    return (values) => this.places(this.isLivingIn(key, values), most);
+  }
+
   /** The same for the keys from `first` on that start with `prefix`. */
-  queuesFrom(first: string, prefix: string, most: number): Statement {
-    const { literals } = this.dialect;
+  livingFrom(first: string, prefix: string, most: number): Statement {
+    const { literals, clock } = this.dialect;
     // UTF-8 never has the byte 0xFF.
     const end = literals.bytes(`${hex(prefix)}ff`);
-    return this.places(`lock_key >= ${textValue(literals, first)} AND lock_key < ${end}`, most);
+    const inRange = `lock_key >= ${textValue(literals, first)} AND lock_key < ${end}`;
+    return this.places(`${inRange} AND ${isAlive(clock)}`, most);
+  }
+
+  countLiving(key: string): Statement {
+    const { tickets, literals } = this.dialect;
+    return `SELECT COUNT(*) FROM ${tickets} WHERE ${this.isLivingIn(key, literals)}`;
   }
 
   /** Each owner that has a row, with what remains of its lease. */
@@ -190,10 +194,19 @@ export class Statements {
       WHERE stripe < 0 AND EXISTS (SELECT 1 FROM ${tickets} WHERE 1 = 0)`;
   }
 
-  private places(where: string, most?: number): string {
+  /** 1 or NULL. PostgreSQL may answer an EXISTS by hashing the whole table. */
+  private anyRowOf(key: string): string {
+    return `(SELECT 1 FROM ${this.dialect.tickets} o WHERE o.lock_key = ${key} LIMIT 1)`;
+  }
+
+  private isLivingIn(key: string, values: Values): string {
+    return `lock_key = ${textValue(values, key)} AND ${isAlive(this.dialect.clock)}`;
+  }
+
+  private places(where: string, most: number): string {
     return `SELECT lock_key, owner, about, permits, token, claimed_at, expires_at,
       expires_at - ${this.dialect.clock} AS remaining FROM ${this.dialect.tickets} WHERE ${where}
-      ORDER BY lock_key, token${most ? ` LIMIT ${most}` : ''}`;
+      ORDER BY lock_key, token LIMIT ${most}`;
   }
 
   /**
@@ -210,26 +223,4 @@ export class Statements {
       table: this.dialect.derivedTable(columns, rows.map(Object.values)),
     };
   }
-}
-
-type EntryColumn = 'owner' | 'lock_key' | 'about' | 'permits' | 'ttl' | 'stripe' | 'back' | 'ahead';
-
-function entryRows(entries: readonly Entry[], values: Values): Record<EntryColumn, string>[] {
-  const counts = new Map<string, number>();
-  return entries.map(({ ticket: { key, owner, about, limit, ttl }, queue }, index) => {
-    const ahead = counts.get(key) ?? 0;
-    counts.set(key, ahead + 1);
-    return {
-      owner: textValue(values, owner),
-      lock_key: textValue(values, key),
-      about: aboutValue(values, about),
-      permits: values.number(Math.min(limit, UNLIMITED)),
-      ttl: values.number(ttl),
-      stripe: values.number(stripeOf(key)),
-      // How far its token lies before the end of the block that `reserve` took.
-      back: values.number((entries.length - index) * TOKENS_PER_GRANT),
-      // How many of this batch go before it, or -1 if it may queue.
-      ahead: values.number(queue ? -1 : ahead),
-    };
-  });
 }

@@ -1,13 +1,22 @@
 import { readFileSync } from 'node:fs';
+import type { ConnectionOptions } from 'node:tls';
 import type { Refusals } from '../common/refusals.js';
 import { plainWord, type UrlParameters } from './url-parameters.js';
 
-/**
- * What a URL can ask for, from the weakest wish to the strongest. `on` and `required` leave it to
- * the client's defaults and the pool's `ssl` option how the certificate is checked.
- */
-const MODES = ['off', 'on', 'required', 'unchecked', 'verify-ca', 'verify-full'] as const;
-export type TlsMode = (typeof MODES)[number];
+/** What a URL, or the pool's `ssl` option, can ask for. */
+type TlsMode =
+  | 'off'
+  /** TLS is needed, because a file is named or for another reason. */
+  | 'implied'
+  /** TLS options that say nothing of checks. */
+  | 'options'
+  /** TLS options with `rejectUnauthorized: true`. */
+  | 'checked'
+  | 'on'
+  | 'required'
+  | 'unchecked'
+  | 'verify-ca'
+  | 'verify-full';
 
 /** The words of libpq, MySQL, Prisma, JDBC and Go's drivers. No client here can fall back. */
 const MODE_WORDS: Record<string, TlsMode> = {
@@ -47,45 +56,82 @@ export const TLS_REFUSALS: Refusals = [
 /** What the URL and the pool's `ssl` option together say about TLS. */
 export interface TlsWish {
   /** Left out if nothing is said. */
-  readonly mode: TlsMode | undefined;
-  /** The pool's `ssl` option, if that is an object. */
-  readonly given: object | undefined;
-  /** Reads the files that the URL names. Each connection does so, since certificates rotate. */
-  readFiles(): { ca?: string; cert?: string; key?: string };
+  readonly isOn: boolean | undefined;
+  /** Whether `require` or `verify-ca` is named, which not every client takes to check the host. */
+  readonly hasWeakMode: boolean;
+  readonly hasOptions: boolean;
+  /**
+   * Reads the files that the URL names. Each connection does so, since certificates rotate.
+   * With `isLenient`, the host's name is checked only where that is asked for.
+   */
+  resolve(isLenient: boolean): { options: ConnectionOptions; checks: Checks };
 }
 
-function modeOf(text: string): TlsMode | undefined {
-  return Object.entries(MODE_WORDS).find(([word]) => plainWord(word) === plainWord(text))?.[1];
-}
+/** How much of the server's certificate is checked. */
+type Checks = 'nothing' | 'authority' | 'host';
 
-/** `settings` are values that stand where the pool's `ssl` option does. The first object counts. */
-export function readTls(parameters: UrlParameters, settings: readonly unknown[]): TlsWish {
+/** `settings` are values that stand where the pool's `ssl` option does. */
+export function readTls(
+  parameters: UrlParameters,
+  settings: readonly unknown[],
+  isNeeded = false,
+): TlsWish {
   const sslModes = parameters.takeChoices(['sslmode'], MODE_WORDS);
-  const modes = [...sslModes, ...parameters.takeChoices(OTHER_MODE_NAMES, MODE_WORDS)];
-  let given: object | undefined;
+  const modes = new Set([...sslModes, ...parameters.takeChoices(OTHER_MODE_NAMES, MODE_WORDS)]);
+  let given: ConnectionOptions | undefined;
   for (const setting of settings) {
     if (setting === undefined || setting === null || setting === '') continue;
-    if (typeof setting === 'object') given ??= setting;
-    const mode = typeof setting === 'object' ? 'on' : modeOf(`${setting as string | boolean}`);
-    if (!mode) throw new TypeError(`${parameters.store}: ssl must be true, false or TLS options`);
-    modes.push(mode);
+    for (const mode of modesOf(setting, parameters.store)) modes.add(mode);
+    if (typeof setting !== 'object') continue;
+    // `pg` hides the key from enumeration, in the very object that the application passed to it.
+    const { key } = setting as ConnectionOptions;
+    given = { ...setting, ...(key && { key }), ...given };
   }
-
-  const key = parameters.take('sslkey');
-  const certificate = parameters.take('sslcert');
-  const authority = parameters.take('sslrootcert', 'sslca');
-  // Prisma's sslcert is the authority's. A client's own certificate comes with a key.
-  const ca = authority ?? (key ? undefined : certificate);
-  const paths = { ca: ca === 'system' ? undefined : ca, cert: key && certificate, key };
-  if (ca === 'system') modes.push('verify-full');
+  const { ca, ...client } = takeFiles(parameters);
+  if (ca === 'system') modes.add('verify-full');
   // As in `pg`, naming a file asks for TLS, and only sslmode can say otherwise.
-  if (sslModes.length === 0 && (ca || key)) modes.push('on');
-
-  const named = Object.entries(paths).filter(([, path]) => path);
+  if (isNeeded || (sslModes.length === 0 && (ca || client.key))) modes.add('implied');
+  const files = Object.entries({ ...client, ca: ca !== 'system' && ca }).filter(([, path]) => path);
   return {
-    mode: MODES.findLast((mode) => modes.includes(mode)),
-    given,
-    readFiles: () =>
-      Object.fromEntries(named.map(([name, path]) => [name, readFileSync(path!, 'utf8')])),
+    isOn: modes.size === 0 ? undefined : [...modes].some((mode) => mode !== 'off'),
+    hasWeakMode: modes.has('required') || modes.has('verify-ca'),
+    hasOptions: given !== undefined,
+    resolve(isLenient) {
+      const read = files.map(([name, path]) => [name, readFileSync(path as string, 'utf8')]);
+      const options = { ...given, ...Object.fromEntries(read) } as ConnectionOptions;
+      return { options, checks: strictest(modes, options, isLenient) };
+    },
   };
+}
+
+function modesOf(setting: unknown, store: string): TlsMode[] {
+  if (typeof setting === 'object') {
+    const { rejectUnauthorized, verifyIdentity } = setting as Record<string, unknown>;
+    if (rejectUnauthorized === false) return ['unchecked'];
+    return [verifyIdentity ? 'verify-full' : rejectUnauthorized ? 'checked' : 'options'];
+  }
+  const text = plainWord(`${setting as string | boolean}`);
+  const mode = Object.entries(MODE_WORDS).find(([word]) => plainWord(word) === text)?.[1];
+  if (!mode) throw new TypeError(`${store}: ssl must be true, false or TLS options`);
+  return [mode];
+}
+
+function takeFiles(parameters: UrlParameters): { ca?: string; cert?: string; key?: string } {
+  const [cert, key] = [parameters.take('sslcert'), parameters.take('sslkey')];
+  const ca = parameters.take('sslrootcert', 'sslca');
+  // Prisma's sslcert is the authority's. A client's own certificate comes with a key.
+  if (cert && !key && !ca) return { ca: cert };
+  if (Boolean(cert) === Boolean(key)) return { ca, cert, key };
+  throw new TypeError(`${parameters.store}: a client certificate needs both sslcert and sslkey`);
+}
+
+/** An explicit wish for no check gives way only to an explicit wish for one. */
+function strictest(modes: Set<TlsMode>, options: ConnectionOptions, isLenient: boolean): Checks {
+  if (modes.has('verify-full')) return 'host';
+  const mustCheck = modes.has('verify-ca') || modes.has('checked');
+  if (modes.has('unchecked') && !mustCheck) return 'nothing';
+  if (modes.has('on') || !isLenient) return 'host';
+  if (options.ca || Reflect.get(options, 'verifyIdentity') === false) return 'authority';
+  // Anyone can get a certificate for some host from a public authority.
+  return mustCheck || modes.has('options') || !modes.has('required') ? 'host' : 'nothing';
 }

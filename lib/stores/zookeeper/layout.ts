@@ -22,12 +22,13 @@ export interface ZooKeeperTicket extends QueuedTicket {
   readonly node: string;
 }
 
-/** What a ticket's node holds. Only a twin has more than the first two. */
+/** What a ticket's node holds. Only a twin has an `owner` or a `life`. */
 export interface NodeData {
   readonly key: string;
   readonly about: string;
   /** Whom `detach` or `resume` has passed the hold to. The node's name keeps the first owner. */
   readonly owner?: string;
+  /** Without it, the token comes from the transaction that created the node. */
   readonly fencingToken?: number;
   /** Milliseconds from the node's last write to its end. */
   readonly life?: number;

@@ -1,16 +1,16 @@
 import type { Ticket } from '../../contract/index.js';
+import { OwnRecord } from '../ordered/records.js';
 import type { Client } from './client.js';
 import { KEPT, writeData } from './layout.js';
 import type { Sessions } from './sessions.js';
 import type { Twin } from './twins.js';
-import { ZooKeeperRecord } from './zookeeper-record.js';
 
 /**
  * A detached hold, which a new ticket takes over with `keep(true)`. It stays a twin, and each
  * renewal writes the twin again. It cannot become an ephemeral node again: a waiter that has seen
  * only the twin enters as soon as that is gone.
  */
-export class ResumedTwin extends ZooKeeperRecord {
+export class ResumedTwin extends OwnRecord {
   readonly parent: string;
   readonly fencingToken: number;
   readonly validFor: number;

@@ -1,6 +1,6 @@
 import { Batcher } from '../ordered/batcher.js';
 import type { Client, Writes } from './client.js';
-import { OwnNodes, type OwnNode } from './own-nodes.js';
+import { OwnNodes } from './own-nodes.js';
 import type { Tree } from './tree.js';
 import type { SessionTerms } from './server-socket.js';
 import { codeOf, SESSION_EXPIRED, unlessTurnedDown, wasTurnedDown } from './zookeeper-errors.js';
@@ -83,11 +83,6 @@ export class Session {
     }));
   }
 
-  /** Keeps the node for one more session time-out. Answers false if it has been given up. */
-  touch(node: OwnNode): boolean {
-    return this.nodes.wantUntil(node, performance.now() + this.timeout);
-  }
-
   close(): void {
     this.closed = true;
     clearTimeout(this.patrol);
@@ -145,9 +140,11 @@ export class Session {
         return this.ensemble.retire(this);
       this.patrolLater();
       this.nodes.abandonUnrenewed(now);
-      if (!this.nodes.anyAbandoned) return;
+      // Waiters send little, and a silent server must be left before the session has expired.
+      const isQuiet = this.nodes.anyWanted && now - this.usedAt > this.timeout / 4;
+      if (!isQuiet && !this.nodes.anyAbandoned) return;
       this.client()
-        .then((client) => this.nodes.removeAbandoned(client))
+        .then((client) => Promise.all([this.nodes.removeAbandoned(client), client.stat('/')]))
         .catch(() => {});
     }, this.timeout / 8).unref();
   }

@@ -1,12 +1,13 @@
 import type { Ticket } from '../../contract/index.js';
+import { WAITER_LEASE } from '../common/waiter-lease.js';
+import { OwnRecord } from '../ordered/records.js';
 import { EPHEMERAL, EPHEMERAL_SEQUENTIAL, PERSISTENT } from './client.js';
 import type { Client, Writes } from './client.js';
 import { FIRST_SEQUENCE, KEPT, LAST_SEQUENCE, stemOf, tokenOf, writeData } from './layout.js';
 import type { OwnNode } from './own-nodes.js';
 import type { Session } from './session.js';
-import type { Tree } from './tree.js';
+import type { Sessions } from './sessions.js';
 import { codeOf, ignoring, NO_NODE, NODE_EXISTS, NOT_EMPTY } from './zookeeper-errors.js';
-import { ZooKeeperRecord } from './zookeeper-record.js';
 
 /**
  * The share of a session that an answer guarantees. A follower tells the leader of a client's signs
@@ -18,7 +19,7 @@ const SURE_SHARE = 0.4;
 let attempts = 0;
 
 /** The ephemeral node of a ticket that joined the queue itself. */
-export class TicketNode extends ZooKeeperRecord implements OwnNode {
+export class TicketNode extends OwnRecord implements OwnNode {
   readonly parent: string;
   readonly stem: string;
   id = '';
@@ -26,16 +27,17 @@ export class TicketNode extends ZooKeeperRecord implements OwnNode {
   sentAt = 0;
   /** It created the key's node, so it is likely to be the last to leave too. */
   private createdParent = false;
+  private session: Session;
 
   constructor(
     ticket: Ticket,
-    private readonly session: Session,
-    private readonly tree: Tree,
+    private readonly sessions: Sessions,
+    private readonly onUnsent: () => void,
   ) {
     super(ticket);
-    this.parent = tree.parentOf(ticket.key);
+    this.parent = sessions.tree.parentOf(ticket.key);
     this.stem = stemOf(ticket, attempts++);
-    session.nodes.adopt(this);
+    this.session = sessions.lasting(ticket.ttl);
   }
 
   get validFor(): number {
@@ -47,18 +49,29 @@ export class TicketNode extends ZooKeeperRecord implements OwnNode {
   }
 
   async create(seemsFree: boolean): Promise<void> {
-    if (!seemsFree || !(await this.createWithParent())) await this.createInQueue();
+    try {
+      if (!seemsFree || !(await this.createWithParent())) await this.createInQueue();
+    } catch (error) {
+      this.session.nodes.abandon(this);
+      throw error;
+    }
+    this.touch();
   }
 
   /** A read would not do: a server that is cut off answers reads after the session has expired. */
   async keep(granting: boolean): Promise<boolean> {
-    const { session, ticket, path } = this;
-    if (!session.touch(this)) return false;
-    // The time of the node's last write tells when the lock was acquired.
-    const isThere = await this.inBatch((transaction) =>
-      granting ? transaction.setData(path, this.data) : transaction.check(path),
-    ).then(() => true, ignoring(NO_NODE));
-    if (!isThere || !session.touch(this)) return false;
+    const { ticket, path } = this;
+    const moves = granting && !this.hasFullLease;
+    if (!(moves ? await this.prepareMove() : this.touch())) return false;
+    const isThere = await this.inBatch((transaction, acl) => {
+      // A node cannot change its session, but nobody sees it missing within one transaction.
+      if (moves) transaction.remove(path).create(path, this.data, acl, EPHEMERAL);
+      // The time of the node's last write tells when the lock was acquired.
+      else if (granting) transaction.setData(path, this.data);
+      else transaction.check(path);
+    }).then(() => true, ignoring(NO_NODE));
+    if (moves) this.hasFullLease = true;
+    if (!isThere || !this.touch()) return false;
     return !granting || ticket.holdAtLeast === 0 || this.writeTwin(ticket.holdAtLeast);
   }
 
@@ -67,7 +80,7 @@ export class TicketNode extends ZooKeeperRecord implements OwnNode {
       if (keepFor > 0) await this.writeTwin(keepFor);
       const wasThere = await this.remove();
       if (keepFor === 0 && this.ticket.holdAtLeast > 0) {
-        await this.tree.remove(await this.client(), this.parent, [this.id + KEPT]);
+        await this.sessions.tree.remove(await this.client(), this.parent, [this.id + KEPT]);
       }
       return wasThere;
     } finally {
@@ -77,7 +90,7 @@ export class TicketNode extends ZooKeeperRecord implements OwnNode {
   }
 
   async detach(keeper: string, keepFor: number): Promise<boolean> {
-    if (!this.session.touch(this)) return false;
+    if (!this.touch()) return false;
     const wasThere = await this.writeTwin(keepFor, keeper);
     this.session.nodes.forget(this);
     return wasThere;
@@ -88,7 +101,40 @@ export class TicketNode extends ZooKeeperRecord implements OwnNode {
   }
 
   private get data(): Buffer {
-    return writeData({ key: this.ticket.key, about: this.ticket.about });
+    const { key, about } = this.ticket;
+    return writeData({ key, about, fencingToken: this.fencingToken || undefined });
+  }
+
+  /** Has the session keep the node for another while. Answers false if it has been given up. */
+  private touch(): boolean {
+    const { nodes, timeout } = this.session;
+    const life = this.hasFullLease ? timeout : this.patience;
+    return nodes.wantUntil(this, performance.now() + life);
+  }
+
+  private belongTo(session: Session): void {
+    this.session.nodes.forget(this);
+    this.session = session;
+    session.nodes.adopt(this);
+  }
+
+  /** Chooses the session in which the node is about to be created. */
+  private connect(ttl: number): Promise<Client> {
+    this.belongTo(this.sessions.lasting(ttl));
+    return this.client().catch((error: unknown) => {
+      this.session.nodes.forget(this);
+      this.onUnsent();
+      throw error;
+    });
+  }
+
+  /** Connects first, because a session that turns out to have expired gives up all its nodes. */
+  private async prepareMove(): Promise<boolean> {
+    const session = this.sessions.lasting(this.ticket.ttl);
+    await session.client();
+    if (!this.touch()) return false;
+    this.belongTo(session);
+    return this.touch();
   }
 
   /** Shares a transaction with other tickets. If the writes create a node, it gives that one's id. */
@@ -96,7 +142,7 @@ export class TicketNode extends ZooKeeperRecord implements OwnNode {
     writes: Writes,
     creates?: { path: string; data: Buffer },
   ): Promise<Buffer | undefined> {
-    return this.session.steps.add(this.ticket.key, {
+    return this.session.steps.add(this.ticket, {
       creates,
       writes: (transaction, acl) => {
         this.sentAt = performance.now();
@@ -108,6 +154,7 @@ export class TicketNode extends ZooKeeperRecord implements OwnNode {
   /** Takes a free key in one step. Answers false if the key's node is there already. */
   private async createWithParent(): Promise<boolean> {
     const { parent, data } = this;
+    await this.connect(this.ticket.ttl);
     const id = this.stem + FIRST_SEQUENCE;
     const path = `${parent}/${id}`;
     const transactionId = await this.inBatch(
@@ -119,13 +166,14 @@ export class TicketNode extends ZooKeeperRecord implements OwnNode {
     this.id = id;
     this.fencingToken = tokenOf(transactionId);
     this.createdParent = true;
-    this.admit();
+    this.isAdmitted = true;
     return true;
   }
 
   /** Takes a request of its own, because nodes that are created together share a fencing token. */
   private async createInQueue(): Promise<void> {
-    const client = await this.client();
+    this.hasFullLease = !this.waitsOnShortLease;
+    const client = await this.connect(Math.min(this.ticket.ttl, WAITER_LEASE));
     const { parent, stem, data } = this;
     this.sentAt = performance.now();
     const create = (): Promise<string | undefined> =>
@@ -140,7 +188,11 @@ export class TicketNode extends ZooKeeperRecord implements OwnNode {
       throw new Error('the key has run out of sequence numbers until its queue has emptied');
     }
     const stat = await client.stat(path);
-    if (!stat) throw new Error('the ticket left the queue as soon as it had joined');
+    if (!stat) {
+      // An operator has broken the hold already.
+      this.id = '';
+      return this.createInQueue();
+    }
     this.fencingToken = tokenOf(stat.czxid);
   }
 
@@ -153,7 +205,8 @@ export class TicketNode extends ZooKeeperRecord implements OwnNode {
         () => true,
         ignoring(NO_NODE, NOT_EMPTY),
       ));
-    const wasThere = wasAlone || (await this.tree.remove(await this.client(), parent, [this.id]));
+    const wasThere =
+      wasAlone || (await this.sessions.tree.remove(await this.client(), parent, [this.id]));
     this.session.nodes.forget(this);
     return wasThere;
   }

@@ -1,6 +1,6 @@
 import { countHolders, type HolderRecord, type KeyRecord } from '../../contract/index.js';
 import type { Snapshot } from '../ordered/records.js';
-import { isTwin, KEPT, nameOf, readData, readTickets, startOfNames } from './layout.js';
+import { isTwin, nameOf, readData, readTickets, startOfNames } from './layout.js';
 import { tokenOf, toNumber, type ZooKeeperTicket } from './layout.js';
 import type { Client } from './client.js';
 import { Twins } from './twins.js';
@@ -45,20 +45,7 @@ export class Tree {
     return removed.slice(0, -1).includes(true);
   }
 
-  /** The ephemeral node goes first, because a twin can be created for as long as it is there. */
-  removeTickets(
-    client: Client,
-    parent: string,
-    tickets: readonly ZooKeeperTicket[],
-  ): Promise<boolean> {
-    return this.remove(
-      client,
-      parent,
-      tickets.flatMap(({ id }) => [id, id + KEPT]),
-    );
-  }
-
-  async read(client: Client, parent: string): Promise<Required<Snapshot<ZooKeeperTicket>>> {
+  async read(client: Client, parent: string): Promise<Snapshot<ZooKeeperTicket>> {
     const children = await client.children(parent);
     const found = readTickets(children ?? []);
     let changesIn = Infinity;
@@ -115,9 +102,15 @@ export class Tree {
   }
 
   /** Now and then reads some queues, since a key that is never asked for again is never read. */
-  async sweep(client: Client): Promise<void> {
+  sweepSometimes(connect: () => Promise<Client>): void {
     if (performance.now() - this.sweptAt < SWEEP_EVERY) return;
     this.sweptAt = performance.now();
+    connect()
+      .then((client) => this.sweep(client))
+      .catch(() => {});
+  }
+
+  private async sweep(client: Client): Promise<void> {
     const names = (await client.children(this.root)) ?? [];
     const from = Math.floor(Math.random() * names.length);
     for (let count = 0; count < Math.min(names.length, SWEEP_SIZE); count++) {

@@ -1,7 +1,15 @@
 import type { QueueView } from '../ordered/queue-view.js';
-import { KEPT, type ZooKeeperTicket } from './layout.js';
+import type { OwnRecord } from '../ordered/records.js';
+import { isTwin, KEPT, type ZooKeeperTicket } from './layout.js';
 import type { Client } from './client.js';
-import type { ZooKeeperRecord } from './zookeeper-record.js';
+
+/** One of this application's tickets, as a node under its key's node. */
+export interface ZooKeeperRecord extends OwnRecord {
+  /** The path of its key's node. */
+  readonly parent: string;
+  /** A connection to a server that has seen the node. */
+  client(): Promise<Client>;
+}
 
 export type View = QueueView<ZooKeeperRecord, ZooKeeperTicket>;
 
@@ -21,10 +29,7 @@ export function blockersOf<P extends { limit: number }>(ahead: readonly P[], lim
 }
 
 /** Watches for the departures that matter to the view's first waiter. */
-export async function watchQueue(
-  view: View,
-  viewOf: (key: string) => View | undefined,
-): Promise<void> {
+export async function watchQueue(view: View, views: ReadonlyMap<string, View>): Promise<void> {
   const waiter = view.firstWaiter()?.waiter;
   if (!waiter) return;
   const client = await waiter.client();
@@ -32,22 +37,24 @@ export async function watchQueue(
   for (const ticket of blockersOf(ahead, waiter.ticket.limit)) {
     client.watchDeletion(`${waiter.parent}/${ticket.node}`, () => {
       // A watch cannot be taken back, so it may outlive its view and serve the next.
-      const current = viewOf(view.key);
-      if (current?.has(ticket.id)) catchUp(current, client, ticket).catch(() => current.recheck());
+      const current = views.get(view.key);
+      if (current?.has(ticket.id)) catchUp(current, client).catch(() => current.recheck());
     });
   }
 }
 
 /** Others may have left unwatched. In a long queue it is cheaper to ask after just those ahead. */
-async function catchUp(view: View, client: Client, trigger: ZooKeeperTicket): Promise<void> {
+async function catchUp(view: View, client: Client): Promise<void> {
   const { waiter, ahead = [] } = view.firstWaiter() ?? {};
   if (!waiter || ahead.length * NAMES_PER_REQUEST > view.size) return view.recheck();
   await Promise.all(
-    ahead.map(async ({ id }) => {
-      const path = `${waiter.parent}/${id}`;
-      const nodes = await Promise.all([client.stat(path), client.stat(path + KEPT)]);
-      if (!nodes.some(Boolean)) view.remove(id);
+    ahead.map(async (ticket) => {
+      const path = `${waiter.parent}/${ticket.id}`;
+      const [node, twin] = await Promise.all([client.stat(path), client.stat(path + KEPT)]);
+      if (!node && !twin) view.remove(ticket.id);
+      else if (!node && !isTwin(ticket)) view.recheck();
     }),
   );
-  if (view.has(trigger.id)) view.recheck();
+  // The watch also ends when its node moves to another session.
+  view.reviewSoon();
 }

@@ -1,4 +1,5 @@
 import type { LockStore, StoreConnection, StoreContext } from '../../contract/index.js';
+import { outsideCallers } from '../common/outside-callers.js';
 import { readAddresses, type Addresses } from '../ordered/addresses.js';
 import { checkClient } from './server-socket.js';
 import { ZooKeeperConnection } from './zookeeper-connection.js';
@@ -33,6 +34,6 @@ export class ZooKeeperLockStore implements LockStore {
   }
 
   open(context: StoreContext): StoreConnection {
-    return new ZooKeeperConnection(this.#target, context);
+    return outsideCallers(new ZooKeeperConnection(this.#target, context));
   }
 }

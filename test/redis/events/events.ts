@@ -1,12 +1,15 @@
-import { spawn } from 'node:child_process';
+import { execFile, spawn } from 'node:child_process';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { kill, own, until } from '../../support/processes.js';
+import { promisify } from 'node:util';
+import { freePort, kill, own, until } from '../../support/processes.js';
 import { BINARY, startRedis } from '../../support/redis.js';
+import { KeyLayout } from '../../../lib/stores/redis/scripts/key-layout.js';
 import { cluster, oneServer, redlock, replicated, sentinel } from './deployments.js';
 
 /** Keys with this hash tag lie in one slot, on the first node of a Cluster. */
 export const HOME = '{b}';
 
+const CLI = BINARY.replace(/server$/, 'cli');
 const SNAPSHOT = ['--save', '3600 1'];
 const APPEND_ONLY = ['--appendonly', 'yes'];
 
@@ -43,8 +46,7 @@ async function addLoadingReplica({ primaries: [primary], atEnd }) {
 }
 
 async function attachReplicaTool({ primaries: [primary], atEnd }) {
-  const command = BINARY.replace(/server$/, 'cli');
-  const tool = own(spawn(command, ['-p', `${primary.port}`, '--replica'], { stdio: 'ignore' }));
+  const tool = own(spawn(CLI, ['-p', `${primary.port}`, '--replica'], { stdio: 'ignore' }));
   atEnd(() => kill(tool));
   await replicaShowsOnline(primary);
 }
@@ -61,17 +63,21 @@ async function failOverToRestartedReplica({ group }) {
   });
 }
 
-export async function leaveSlotMigrating({ primaries: [source, target] }) {
-  const slot = await source.call('cluster', 'keyslot', HOME);
+async function beginMove(slot, source, target) {
   await target.call('cluster', 'setslot', slot, 'importing', await source.call('cluster', 'myid'));
   await source.call('cluster', 'setslot', slot, 'migrating', await target.call('cluster', 'myid'));
 }
 
-/** Moves the slot of `HOME`, with its keys, from the first node to the second. */
-export async function moveSlot(deployment) {
-  const [source, target, third] = deployment.primaries;
-  const slot = await source.call('cluster', 'keyslot', HOME);
-  await leaveSlotMigrating(deployment);
+export async function leaveSlotMigrating({ primaries: [source, target] }) {
+  await beginMove(await source.call('cluster', 'keyslot', HOME), source, target);
+}
+
+/** Moves the slot of a key, with its keys, from its node to the next. */
+export async function moveSlot({ primaries }, key = HOME) {
+  const slot = await primaries[0].call('cluster', 'keyslot', key);
+  const index = Math.floor((slot * 3) / 16384);
+  const [source, target, third] = [0, 1, 2].map((step) => primaries[(index + step) % 3]);
+  await beginMove(slot, source, target);
   const keys = await source.call('cluster', 'getkeysinslot', slot, 1000);
   await source.call('migrate', '127.0.0.1', target.port, '', 0, 5000, 'keys', ...keys);
   const id = await target.call('cluster', 'myid');
@@ -79,7 +85,43 @@ export async function moveSlot(deployment) {
     await server.call('cluster', 'setslot', slot, 'node', id);
 }
 
-async function restartOneByOne({ primaries }) {
+/** It has the smallest tag of all, so it becomes the home of its new node too. */
+export function moveRosterSlot(deployment) {
+  const layout = new KeyLayout('', 'lock:', 0);
+  layout.useSlots();
+  return moveSlot(deployment, layout.helperKeys(layout.homeSlot()!).records);
+}
+
+const manage = (command, { port }, ...rest) =>
+  promisify(execFile)(CLI, ['--cluster', command, `127.0.0.1:${port}`, ...rest]);
+
+/** Gives the nodes these shares of the slots. */
+export async function rebalance({ primaries }, weights) {
+  const ids = await Promise.all(primaries.map((server) => server.call('cluster', 'myid')));
+  const shares = ids.map((id, index) => `${id}=${weights[index]}`);
+  const options = ['--cluster-use-empty-masters', '--cluster-threshold', '0.01'];
+  await manage('rebalance', primaries[0], ...options, '--cluster-weight', ...shares);
+}
+
+async function addAndRemoveShard({ primaries, atEnd }) {
+  const busPort = await freePort();
+  const added = await startRedis(['--cluster-enabled', 'yes', '--cluster-port', `${busPort}`]);
+  atEnd(() => added.stop());
+  const all = [...primaries, added];
+  const agree = () => until('the nodes agree', () => manage('check', added).catch(() => false));
+  for (const server of primaries)
+    await server.call('cluster', 'meet', '127.0.0.1', added.port, busPort);
+  await until('it knows all slots', async () =>
+    (await added.call('cluster', 'info')).includes('cluster_state:ok'),
+  );
+  await agree();
+  await rebalance({ primaries: all }, [1, 1, 1, 0.2]);
+  await agree();
+  await rebalance({ primaries: all }, [1, 1, 1, 0]);
+  await added.stop();
+}
+
+export async function restartOneByOne({ primaries }) {
   for (const server of primaries) {
     await server.restart();
     await sleep(2000);
@@ -213,6 +255,16 @@ export const EVENTS = [
     pause: Infinity,
     published: true,
   },
+  {
+    name: '`redis-cli --cluster rebalance` moves a fifth of the slots',
+    deploy: cluster,
+    // The first node gives away the slot of `HOME`.
+    happen: (servers) => rebalance(servers, [0.38, 1.31, 1.31]),
+    pause: 2,
+    published: true,
+  },
+  { name: 'A shard is added and removed', deploy: cluster, happen: addAndRemoveShard, pause: 2 },
+  { name: "The slot of a node's roster moves", deploy: cluster, happen: moveRosterSlot, pause: 2 },
   { name: 'Every Cluster node is flushed', deploy: cluster, happen: flushAll, pause: 2 },
   {
     name: "Redlock's servers restart one by one",

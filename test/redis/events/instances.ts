@@ -5,9 +5,9 @@ import { importReleased } from '../../support/released.js';
 
 const TODAY = { createLockService, RedlockStore };
 
-export const lastRelease = async () => ({
-  ...(await importReleased('testing')),
-  ...(await importReleased('redlock')),
+export const released = async (release) => ({
+  ...(await importReleased(release, 'testing')),
+  ...(await importReleased(release, 'redlock')),
 });
 
 /** A service that closes with the deployment. The options may have a `route` and a `library`. */

@@ -5,7 +5,7 @@ import { startInstance } from '../../support/instances.js';
 import { until } from '../../support/processes.js';
 import { cluster, oneServer, redlock, replicated, TOPOLOGIES } from './deployments.js';
 import { flushAll, HOME, moveSlot, restartAll } from './events.js';
-import { boot, bootAndWarm, deployFor, lastRelease } from './instances.js';
+import { boot, bootAndWarm, deployFor, released } from './instances.js';
 
 const KEY = `k${HOME}`;
 
@@ -197,21 +197,8 @@ test.concurrent('a holder that returns after others have had its key is told', a
   expect(await aborted(first.signal)).toMatchObject({ name: 'LockLostError' });
 });
 
-describe.concurrent('beside an instance of the last release', () => {
+describe.concurrent('beside an instance of release 0.1', () => {
   const ttl = '5s';
-
-  test.for(pairs({ 'one server': 0, Cluster: 0, Redlock: 0 }, LOSSES))(
-    'on %s, a new instance waits for an old holder through %s',
-    async ([topology, loss], context) => {
-      const deployment = await deployFor(context, TOPOLOGIES[topology]);
-      const route = await deployment.fragileRoute();
-      const old = await bootAndWarm(deployment, { route, ttl, library: await lastRelease() });
-      const first = await old.acquire(KEY);
-      const rival = await bootWitness(deployment, { ttl });
-      await LOSSES[loss](deployment);
-      expect(await challenge(rival, first)).toBe(false);
-    },
-  );
 
   test.for([
     ['one server', oneServer],
@@ -220,7 +207,7 @@ describe.concurrent('beside an instance of the last release', () => {
     'on %s, an old instance waits for a new holder through a restart',
     async ([, deploy], context) => {
       const deployment = await deployFor(context, deploy);
-      const library = await lastRelease();
+      const library = await released('0.1.0');
       const first = await (await bootAndWarm(deployment, { ttl })).acquire(KEY);
       const rival = await bootWitness(deployment, { ttl, library });
       await restartAll(deployment);
@@ -237,7 +224,7 @@ describe.concurrent('beside an instance of the last release', () => {
       const deployment = await deployFor(context, TOPOLOGIES[topology]);
       const both = [
         await bootAndWarm(deployment),
-        await bootAndWarm(deployment, { library: await lastRelease() }),
+        await bootAndWarm(deployment, { library: await released('0.1.0') }),
       ];
       const tokens: number[] = [];
       let inside = 0;

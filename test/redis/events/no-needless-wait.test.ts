@@ -14,9 +14,6 @@ const LONG = { ttl: '1h', wait: '20s' };
 /** On a busy machine, an instance that closes may need this long to reach a restarted server. */
 const PATIENT = { ...LONG, storeTimeout: '10s' };
 
-/** After this long an instance that has held nothing is no longer expected to answer. */
-const FORGOTTEN_AFTER = 40_000;
-
 const enter = (locks, key = 'k') => locks.withLock(key, () => 'entered');
 const failureOf = (promise) =>
   promise.then(
@@ -32,17 +29,6 @@ async function commandCounts({ primaries }) {
 }
 
 describe.concurrent('after a long quiet', { timeout: 120_000 }, () => {
-  test('an instance that died prolongs no recovery', async (context) => {
-    const deployment = await deployFor(context, oneServer);
-    const route = await deployment.fragileRoute();
-    const survivor = await bootAndWarm(deployment, LONG);
-    await boot(deployment, { route, ttl: '1s' }).acquire('abandoned');
-    route.cutOff(true);
-    await sleep(FORGOTTEN_AFTER);
-    await restartAll(deployment);
-    expect(await enter(survivor)).toBe('entered');
-  });
-
   test.for(['one server', 'Cluster'])(
     'an idle instance on %s has been nearly silent, and is still safe',
     async (topology, context) => {

@@ -33,6 +33,7 @@ export function runScriptsOnLua54(redis) {
   const lines = createInterface({ input: child.stdout })[Symbol.asyncIterator]();
   const client = new Redis(redis.url, { protocol: 2 });
   const counter = { runs: 0 };
+  const loaded = new Set();
 
   async function answer({ call, decode, sha1: text }) {
     if (text !== undefined) return toLua(sha1(text));
@@ -49,6 +50,8 @@ export function runScriptsOnLua54(redis) {
     const isSource = name === 'eval';
     const [keys, values] = [rest.slice(0, Number(count)), rest.slice(Number(count))];
     const hash = isSource ? sha1(script) : script;
+    if (isSource) loaded.add(hash);
+    if (!loaded.has(hash)) throw new Error('NOSCRIPT No matching script');
     let next = toLua({ source: isSource && script, hash, keys, arguments: values });
     for (counter.runs++; ;) {
       child.stdin.write(`${next}\n`);

@@ -1,196 +1,259 @@
-import { mkdirSync, mkdtempSync, readFileSync, rmSync } from 'node:fs';
-import { join, resolve } from 'node:path';
-import { pathToFileURL } from 'node:url';
-import { build } from 'esbuild';
-
-/** Each rule of the protocol, the edit that takes it out, and a seed on which it is then missed. */
+/** Each rule of the protocol, the edit that takes it out, and a story and seed that then fail. */
 export const RULES: [
   rule: string,
-  file: string,
-  code: string | RegExp,
-  without: string,
+  edit: [file: string, code: string | RegExp, without: string],
+  story: string,
   seed: number,
 ][] = [
   [
     'every request checks the epoch',
-    'dispatcher.ts',
-    "batch.slot === home ? this.recovery.rollCall.epoch : ''",
-    "''",
-    2,
+    ['model-redis.ts', "epoch !== '' &&", 'false &&'],
+    'absent',
+    4,
   ],
   [
     'a slot that does not keep the epoch has it checked afterwards',
-    'dispatcher.ts',
-    'if (checks?.epoch)',
-    'if (false)',
-    9,
+    ['primary.ts', 'batch.slot === home ? batch.epoch : homeEpoch', 'batch.epoch'],
+    'flushedSlot',
+    1,
   ],
   [
     'a claim that met the loss first is undone',
-    'dispatcher.ts',
-    'hasSucceeded && own &&',
-    'false &&',
-    9,
+    ['primary.ts', 'hasSucceeded && own &&', 'false &&'],
+    'flushedSlot',
+    1,
   ],
   [
     'a grant counts only once the replicas have it',
-    'dispatcher.ts',
-    'shortfall && operation.needsReplicas',
-    'false',
-    44,
-  ],
-  [
-    'a new server process opens a roll call',
-    'model-redis.ts',
-    'last && read.isFirst &&',
-    'false &&',
-    1,
-  ],
-  [
-    'a lease is announced',
-    'dispatcher.ts',
-    'this.recovery.rollCall.cover(now + lease)',
-    'undefined',
-    3,
-  ],
-  [
-    'an announcement is made again before it runs out',
-    'announcer.ts',
-    'leaseEnd + LEAST_SPARE_TIME <= this.until',
-    'this.until > 0',
-    55,
-  ],
-  [
-    'an announcement says what backs its grants',
-    'announcer.ts',
-    '&& backing === this.announced',
-    '',
-    343,
-  ],
-  [
-    'announcements are remembered by everyone',
-    'roll-call.ts',
-    'this.memory.hear(facts, performance.now());',
-    '',
-    6,
-  ],
-  [
-    'an instance that closes withdraws',
-    'primary.ts',
-    'await this.awaitBriefly(this.recovery.rollCall.withdraw(leasesEnd, holds.length === 0));',
-    '',
-    63,
-  ],
-  [
-    'a roll call lasts about half a second',
-    'hold-off.ts',
-    'this.openedAt + SHORTEST_ROLL_CALL;',
-    'this.openedAt;',
+    ['primary.ts', 'shortfall && request.operation.needsReplicas', 'false'],
+    'unconfirmed',
     2,
   ],
   [
-    'each instance relays what the server has forgotten',
-    'roll-call.ts',
-    'await this.relay(roster);',
-    '',
-    5,
+    'a new server process opens a roll call',
+    ['model-roster.ts', 'this.header && check.isFirst &&', 'false &&'],
+    'closedPod',
+    28,
+  ],
+  [
+    'an instance that takes locks is active',
+    ['announcer.ts', '{ ...wanted, spare', '{ ...wanted, lease: 0, spare'],
+    'absent',
+    1,
+  ],
+  [
+    'a longer lease is announced',
+    ['activity.ts', 'if (ttl <= this.lease) return;', 'if (this.lease > 0) return;'],
+    'longLease',
+    1,
+  ],
+  [
+    'a lease that is no longer in use is forgotten',
+    ['activity.ts', 'needed > 0 && needed <', 'false && needed <'],
+    'onceLong',
+    1,
+  ],
+  [
+    'an announcement is made again before it runs out',
+    ['announcer.ts', '(isActive && own.until', '(false && own.until'],
+    'longRun',
+    1,
+  ],
+  [
+    'an instance announces itself again when a replica goes missing',
+    ['gate.ts', 'this.recovery.rollCall.announcer.repeatWithNextLease();', ''],
+    'replacedReplica',
+    1,
+  ],
+  [
+    'a grant counts only behind a stamp',
+    ['primary.ts', 'now >= this.announcer.coveredUntil && !shortfall', 'false'],
+    'lateClaim',
+    1,
+  ],
+  [
+    'an instance that was struck off is waited for again once it is back',
+    ['strike-off.ts', 'serial + 0.5', 'serial + 1000'],
+    'struckAndBack',
+    1,
+  ],
+  [
+    'news is remembered by everyone',
+    ['recovery.ts', '!this.roster.hear(news)', 'news.epoch !== this.roster.epoch'],
+    'quietWitness',
+    4,
+  ],
+  [
+    'an instance that closes signs off',
+    ['gate.ts', 'this.recovery.upkeep.signOff()', 'undefined'],
+    'replacedKeeper',
+    1,
+  ],
+  [
+    'work that is left running at a close is listed',
+    ['upkeep.ts', 'ticket.holdsAt(now) && !ticket.isLeaving', 'false'],
+    'leftRunning',
+    1,
+  ],
+  [
+    'a roll call lasts about half a second',
+    ['hold-off.ts', 'openedAt + shortest', 'openedAt'],
+    'newcomerFirst',
+    1,
+  ],
+  [
+    'it lasts longer if a newcomer saw the server down',
+    ['gate.ts', 'sawServerDown = true', 'sawServerDown = false'],
+    'distantKeeper',
+    1,
+  ],
+  [
+    'each instance relays whom the server has forgotten',
+    ['roll-call.ts', 'roster.fleet.missingFrom(roster.epoch, now)', '[]'],
+    'newcomerFirst',
+    1,
   ],
   [
     'a forgotten announcement counts as a loss of holds',
-    'roll-call.ts',
-    '{ facts, forgot,',
-    '{ facts,',
-    16,
+    ['roll-call.ts', '...(hasForgotten &&', '...(false &&'],
+    'strayReplica',
+    1,
   ],
-  ['those who are absent are waited for', 'hold-off.ts', 'of this.absentees) end', 'of []) end', 1],
+  [
+    'those who are absent are waited for',
+    ['hold-off.ts', 'of this.absentees) end', 'of []) end'],
+    'absent',
+    2,
+  ],
   [
     'those on the old primary are given time to follow',
-    'hold-off.ts',
-    'this.openedAt + TIME_TO_FOLLOW',
-    '0',
-    245,
+    ['hold-off.ts', 'openedAt + TIME_TO_FOLLOW', '0'],
+    'twoPrimaries',
+    14,
   ],
-  ['holds are restated', 'roll-call.ts', 'await restater.restate();', '', 2],
+  [
+    'own holds are restated',
+    ['roll-call.ts', 'await restater.restate(restater.ownHolds())', 'void 0'],
+    'flushes',
+    1,
+  ],
+  ['listed holds are restated', ['roll-call.ts', 'await restater.relay();', ''], 'struckOff', 1],
+  [
+    'whoever restates listed holds is waited for',
+    ['roll-call.ts', 'activity.noteLease(LEASE_FOR_RELAYING, now)', 'void 0'],
+    'slowRelay',
+    2,
+  ],
   [
     'nothing is restated after the roll call has closed',
-    'roll-call.ts',
-    /!this.roster!.closed &&|{ onlyIfOpen: true }/g,
-    '',
-    8,
-  ],
-  ['an answer that comes too late is undone', 'roll-call.ts', 'restater.undo();', '', 59],
-  [
-    'a broken hold is not restated',
-    'roster-memory.ts',
-    'if (!known ||',
-    'if (name.startsWith(ENDED)) return; if (!known ||',
-    8,
+    ['roll-call.ts', /!roster.isClosed(?=\) await| && \(act)|await announcer.answer\(\)/g, 'true'],
+    'takenOver',
+    4,
   ],
   [
-    'a hold that is broken during a roll call is stored as such',
-    'recovery.ts',
-    'rollCall.storeIfOpen(facts)',
-    '',
-    39,
+    'an answer that comes too late is undone',
+    ['roll-call.ts', 'restater.undo();', ''],
+    'lateAnswer',
+    5,
   ],
   [
     'a hold that missed one roll call is not restated in the next',
-    'roll-call.ts',
-    'name !== prefix + this.epoch',
-    'false',
-    80,
+    ['roll-call.ts', 'epoch === roster.epoch || settled.has(epoch)', 'true'],
+    'takenOverTwice',
+    2,
+  ],
+  [
+    'a broken hold is not restated',
+    [
+      'kept-holds.ts',
+      'if (this.ended.has(owner)) return;\n    const wasKept',
+      'return;\n    const wasKept',
+    ],
+    'broken',
+    1,
+  ],
+  [
+    'a used receipt is stored for those who come later',
+    ['kept-holds.ts', 'this.send(ending);', ';'],
+    'usedReceipt',
+    1,
+  ],
+  [
+    'an ended hold that a snapshot has brought back is released',
+    ['restater.ts', 'if (isDone) await inGroups(endings,', 'if (isDone) await inGroups([],'],
+    'usedReceipt',
+    2,
   ],
   [
     'a release waits for the roll call to settle',
-    'recovery.ts',
-    'if (now < holdOff.settlesAt) return',
-    'if (false) return',
-    30,
+    [
+      'recovery.ts',
+      'if (now < holdOff.settlesAt) return',
+      "if (now < holdOff.settlesAt && kind !== 'other') return",
+    ],
+    'broken',
+    19,
   ],
   [
     'tickets that came back from the past are released',
-    'restater.ts',
-    'if (!isWanted &&',
-    'if (false &&',
-    67,
+    ['restater.ts', 'if (this.isStale(ticket))', 'if (false)'],
+    'releasedSince',
+    1,
+  ],
+  [
+    'so are those of an instance that has closed',
+    ['restater.ts', '[...roster.fleet.outdated]', '[]'],
+    'closedPod',
+    1,
+  ],
+  [
+    'kept holds are listed',
+    ['upkeep.ts', 'await list(host, roster, holds, MOST_LISTED.kept);', ''],
+    'replacedKeeper',
+    1,
+  ],
+  ['a long one is listed at once', ['kept-holds.ts', 'this.send(kept);', ';'], 'suddenDeath', 5],
+  [
+    'news that has lain unread is read again',
+    ['roster-copy.ts', 'isFresh && epoch', 'epoch'],
+    'lateNews',
+    3,
+  ],
+  [
+    'an instance with an unlisted kept hold stays active',
+    ['activity.ts', 'this.kept.hasUnlisted(now)', 'false'],
+    'shortKeep',
+    3,
+  ],
+  [
+    'an instance that has stopped stamping is struck off',
+    ['upkeep.ts', 'if (stale?.length)', 'if (false)'],
+    'deadPod',
+    1,
+  ],
+  [
+    'idle instances watch the stamps when nobody else does',
+    ['upkeep.ts', 'hasPeers && now >', 'false && now >'],
+    'deadAmongIdle',
+    2,
+  ],
+  ['its holds are listed first', ['strike-off.ts', 'holds.filter(isNew)', '[]'], 'struckOff', 1],
+  [
+    'an absent instance is still waited for once it is struck off',
+    ['strike-off.ts', '(absence?.until ?? 0)', '0'],
+    'struckWhileAbsent',
+    1,
+  ],
+  [
+    'a listed lease that has been released is ended',
+    ['kept-holds.ts', 'this.struck.add(owner)', 'void 0'],
+    'struckAndReleased',
+    1,
   ],
   [
     'an instance that goes on without a replica asks who is the primary',
-    'model-link.ts',
-    "this.world.server === server ? 'primary' : 'replaced'",
-    "'primary'",
+    ['authority.ts', "=== runId ? 'primary' : 'replaced'", "=== runId ? 'primary' : 'primary'"],
+    'twoPrimaries',
     1,
   ],
 ];
-
-/** The simulation, compiled with one edit. */
-export async function scheduleWithout(file, code, without) {
-  let edits = 0;
-  const edit = ({ path }) => {
-    const source = readFileSync(path, 'utf8');
-    const contents = source.replaceAll(code, without);
-    if (contents !== source) edits++;
-    return { contents, loader: 'ts' as const };
-  };
-  mkdirSync('node_modules/.cache', { recursive: true });
-  const directory = mkdtempSync(resolve('node_modules/.cache/rule-'));
-  const outfile = join(directory, 'schedule.mjs');
-  try {
-    await build({
-      entryPoints: ['test/redis/simulation/schedule.ts'],
-      outfile,
-      bundle: true,
-      format: 'esm',
-      platform: 'node',
-      packages: 'external',
-      logLevel: 'error',
-      plugins: [
-        { name: 'edit', setup: (hooks) => hooks.onLoad({ filter: new RegExp(`/${file}$`) }, edit) },
-      ],
-    });
-    if (edits !== 1) throw new Error(`${file} no longer has: ${code}`);
-    return (await import(pathToFileURL(outfile).href)).playSchedule;
-  } finally {
-    rmSync(directory, { recursive: true });
-  }
-}

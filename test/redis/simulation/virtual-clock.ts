@@ -1,37 +1,77 @@
 import { setImmediate as afterMicrotasks } from 'node:timers/promises';
-import { TimeHeap } from '../../../lib/structures/time-heap.js';
+
+const START = 100_000;
+/** What `Date.now()` and the servers' clocks add to the monotonic one. */
+export const WALL_CLOCK = 1_800_000_000_000;
 
 /**
- * Runs `play` with timers that fire at once, in order, until none is left. A schedule sets tens of
- * thousands, which is too many for a general library of fake timers.
+ * Timers that fire at once, in order. Each belongs to the process that set it, so a frozen one's
+ * wait and a dead one's never fire. A general library of fake timers is too slow, and cannot do that.
  */
-export async function onVirtualClock<T>(play: () => Promise<T>): Promise<T> {
-  const timers = new TimeHeap<any>();
-  let now = 100_000;
-  const setTimeout = (fire, delay = 0) => {
-    const timer = { fire, heapIndex: -1 };
-    timers.add(timer, now + Math.max(delay, 0));
+export const clock = {
+  now: START,
+  /** The process whose code is running. */
+  current: undefined as any,
+  /** By millisecond. */
+  due: new Map<number, any[]>(),
+
+  set(process, fire, delay = 0) {
+    const timer = { process, fire, unref: () => timer, ref: () => timer };
+    const time = clock.now + Math.max(Math.ceil(delay), 0);
+    if (!clock.due.get(time)?.push(timer)) clock.due.set(time, [timer]);
     return timer;
-  };
+  },
+};
+
+/** For the script of a schedule, which belongs to no process. */
+export const sleep = (delay) => new Promise((resolve) => clock.set(undefined, resolve, delay));
+
+/** For code that runs in a process. */
+export const pause = (delay) => new Promise((resolve) => setTimeout(resolve, delay));
+
+export function thaw(process) {
+  process.isFrozen = false;
+  for (const timer of process.overdue.splice(0)) clock.set(process, () => timer.fire?.());
+}
+
+async function runMillisecond() {
+  for (const timer of clock.due.get(clock.now)!) {
+    if (!timer.fire || timer.process?.isDead) continue;
+    if (timer.process?.isFrozen) {
+      timer.process.overdue.push(timer);
+      continue;
+    }
+    clock.current = timer.process;
+    timer.fire();
+    await afterMicrotasks();
+  }
+  clock.due.delete(clock.now);
+}
+
+export async function onVirtualClock<T>(play: () => Promise<T>): Promise<T> {
+  Object.assign(clock, { now: START, current: undefined, due: new Map() });
+  const setTimeout = (fire, delay, ...rest) => clock.set(clock.current, () => fire(...rest), delay);
   const fakes = {
     setTimeout,
-    setImmediate: setTimeout,
-    clearTimeout: (timer) => timer && timers.remove(timer),
-    performance: { now: () => now },
+    setImmediate: (fire, ...rest) => setTimeout(fire, 0, ...rest),
+    clearTimeout: (timer) => timer && (timer.fire = undefined),
+    performance: { now: () => clock.now },
   };
   const originals = Object.fromEntries(Object.keys(fakes).map((name) => [name, globalThis[name]]));
+  const { now } = Date;
   Object.assign(globalThis, fakes);
+  Date.now = () => WALL_CLOCK + clock.now;
   try {
-    const result = play();
-    for (await afterMicrotasks(); timers.first; await afterMicrotasks()) {
-      now = timers.firstTime;
-      if (now > 5_000_000) throw new Error('It never came to rest');
-      const timer = timers.first;
-      timers.remove(timer);
-      timer.fire();
+    const state = { isOver: false };
+    const result = play().finally(() => (state.isOver = true));
+    result.catch(() => {});
+    for (await afterMicrotasks(); !state.isOver; clock.now++) {
+      if (clock.now > 5_000_000) throw new Error('It never came to rest');
+      if (clock.due.has(clock.now)) await runMillisecond();
     }
     return await result;
   } finally {
     Object.assign(globalThis, originals);
+    Date.now = now;
   }
 }
