@@ -486,9 +486,11 @@ test('a list is granted at its first try although a hold that ran out has left i
     const owner = `instance-one${name}`;
     return { key, owner, limit: 1, ttl: 30_000, holdAtLeast: 0, about: name, ...more };
   };
-  await store.claim(ticket('lock:b', 'dead', { ttl: 50 }), true);
-  await until('it has run out', async () => (await redis.call('exists', 'lock:b')) === 0);
-  expect(await redis.call('hexists', 'lock:\0records', 'lock:b')).toBe(1);
+  await store.claim(ticket('lock:b', 'dead'), true);
+  // While a test waited for a real expiry, a heartbeat could prune the record.
+  const record = await redis.call('hget', 'lock:\0records', 'lock:b');
+  await redis.call('del', 'lock:b');
+  await redis.call('hset', 'lock:\0records', 'lock:b', record.replace(/^\d+/, Date.now() - 1000));
   const group = {};
   const answers = await Promise.all(
     ['a', 'b'].map((key) => store.claim(ticket(`lock:${key}`, key, { group }), false)),
