@@ -7,7 +7,8 @@ const compile = (flags) => execSync(`tsc -p tsconfig.package.json ${flags}`, { s
 
 rmSync('dist', { recursive: true, force: true });
 compile('--outDir dist/esm');
-compile('--outDir dist/cjs --module commonjs --moduleResolution bundler');
+// The first compilation has checked the types.
+compile('--outDir dist/cjs --module commonjs --moduleResolution bundler --noCheck');
 rmSync('dist/cjs/cli', { recursive: true });
 writeFileSync('dist/cjs/package.json', '{ "type": "commonjs" }\n');
 chmodSync('dist/esm/cli/main.js', 0o755);
