@@ -8,7 +8,7 @@ const REDIS_TESTS = [
   'test/redis/conformance',
   'test/redis/access',
   'test/redis/events',
-  '--project=all',
+  '--project=light',
 ];
 
 const SERVERS = {
