@@ -29,12 +29,14 @@ test.for([
 });
 
 test('list streams 100,000 locks, in many small calls', { timeout }, async () => {
-  const locks = openService({ redis: redis.url, ttl: '1h', storeTimeout: '30s' });
+  // On the shared server, the search for the killed instances' holds would be counted too.
+  const own = await startRedis();
+  const locks = openService({ redis: own.url, ttl: '1h', storeTimeout: '30s' });
   for (let group = 0; group < 100; group++) {
     await locks.acquire(Array.from({ length: 1000 }, (_, index) => `many:${group}:${index}`));
   }
   const scripts = async () =>
-    Number(/cmdstat_evalsha:calls=(\d+)/.exec(await redis.call('info', 'commandstats'))![1]);
+    Number(/cmdstat_evalsha:calls=(\d+)/.exec(await own.call('info', 'commandstats'))![1]);
   const before = await scripts();
   const keys = new Set();
   for await (const { key } of locks.list('many:')) {
