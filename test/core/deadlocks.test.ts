@@ -63,10 +63,10 @@ const CIRCLES = {
   ],
 };
 
-test.for(Object.keys(CIRCLES))(
-  '%s: exactly one call gives up, within half a second',
-  async (name) => {
-    const { errors, failed } = await play(CIRCLES[name]);
+test.for(Object.keys(CIRCLES).flatMap((name) => [0, 10].map((time) => [name, time] as const)))(
+  '%s, with a round trip of %i ms: exactly one call gives up, within half a second',
+  async ([name, roundTrip]) => {
+    const { errors, failed } = await play(CIRCLES[name], roundTrip / 2);
     expect(errors).toEqual(['LockDeadlockError']);
     expect(failed[0].at).toBeLessThan(510);
   },
