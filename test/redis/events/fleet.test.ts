@@ -120,8 +120,8 @@ test.concurrent.for(['one server', 'Cluster', 'Redlock'])(
     await enter(staying, 'warm-up');
     await Promise.all(deployment.primaries.map((server) => server.stop('SIGTERM')));
     const closed = leaving.close();
-    // A Cluster node refuses everything for its first two seconds.
-    await sleep(topology === 'Cluster' ? 1000 : 2500);
+    // A Cluster node takes connections at once, but refuses all commands for two seconds.
+    await sleep(topology === 'Cluster' ? 0 : 2500);
     await Promise.all(deployment.primaries.map((server) => server.start()));
     await closed;
     await enter(staying, 'warm-up', { wait: '15s' });

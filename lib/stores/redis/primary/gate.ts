@@ -39,6 +39,7 @@ export class Gate implements SessionListener {
   /** The slot that was used last. */
   lastSlot: number | undefined;
   private heldBack: Request[] = [];
+  /** Set until the roster can be read again. A server that has just started may refuse that. */
   private downSince: number | undefined;
 
   constructor(
@@ -67,6 +68,7 @@ export class Gate implements SessionListener {
 
   /** Hands back what was held back, for whichever primary serves it by now. */
   resume(): void {
+    this.downSince = undefined;
     this.instance.batcher.addAgain(this.heldBack.splice(0));
   }
 
@@ -107,7 +109,6 @@ export class Gate implements SessionListener {
   }
 
   connected(): void {
-    this.downSince = undefined;
     this.recovery.connected();
   }
 
