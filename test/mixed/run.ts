@@ -160,10 +160,13 @@ class Run {
     while (!this.isOver) {
       const [from, events] = [sharedNow(), this.serverEvents];
       await this.store.ping().catch(() => {});
+      const answeredAt = sharedNow();
       await sleep(50);
       const to = sharedNow();
-      if (to - from > 100 && events === this.serverEvents && events % 2 === 0)
-        this.fleet.records.push({ type: 'stall', from, to });
+      if (events !== this.serverEvents || events % 2 === 1) continue;
+      if (to - from > 100) this.fleet.records.push({ type: 'stall', from, to });
+      else if (answeredAt - from > 10)
+        this.fleet.records.push({ type: 'lag', from, to: answeredAt });
     }
   }
 

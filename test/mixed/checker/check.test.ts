@@ -285,6 +285,12 @@ test.for<[string, string, any[], any[]]>([
   ],
   [
     'no cause',
+    '409 for a key that a quick server would have freed',
+    [held('A', 0, 10), refused('B', 500, 0)],
+    [held('A', 0, 10), refused('B', 500, 0), { type: 'lag', from: 20, to: 60 }],
+  ],
+  [
+    'no cause',
     '409 with a permit to spare',
     [held('A', 0, 99, { permits: 2 }), refused('B', 50, 0, { permits: 2 })],
     [

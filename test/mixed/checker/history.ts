@@ -4,6 +4,8 @@ import { groupBy, Spans, spansByKey } from './spans.js';
 export const STORE_TIMEOUT = 2000;
 /** How long a message or a timer may take while nothing stalls. */
 export const MOMENT = 300;
+/** On a server that lags, a moment is this many of its round trips longer. */
+const ROUND_TRIPS_IN_A_MOMENT = 10;
 /** How long after its death an instance may still be waited for when Redis loses data. */
 const STRUCK_OFF_AFTER = 8000;
 /** The other instances on Redis learn at once of a kept hold that lasts longer than this. */
@@ -19,6 +21,7 @@ const TICK_MARK = 60_000;
  * - A `scope` and a `force` have `asked`, `settled` and `outcome`, and a scope has `left`.
  * - An `instance` has its `pod`, its `roundTrip` if it is far away, and the times `closed` or `killed`.
  * - A `stall` is a time in which a `pod`, or else the store's server, did not run.
+ * - A `lag` is the time that the server took over a ping, where that was slow but no stall.
  * - A `fault` lasts `from` and `to`, and its effects for `recovery` more. It strikes one `instance`,
  *   or else the servers. One that `forgets` makes a server lose data.
  *
@@ -35,6 +38,7 @@ export class History {
   private readonly byId: Map<string, any>;
 
   private readonly stalls: any[];
+  private readonly lags: Spans;
   private readonly resumers: Map<string, any[]>;
   private readonly breaks;
   private readonly troubles = new Map<string, Spans>();
@@ -48,6 +52,7 @@ export class History {
     this.byId = new Map(records.map((record) => [record.id, record]));
     [this.calls, this.scopes, this.forces] = [all('call'), all('scope'), all('force')];
     [this.faults, this.stalls, this.instances] = [all('fault'), all('stall'), all('instance')];
+    this.lags = new Spans(all('lag'));
     for (const call of this.calls) call.limit = call.shared ? Infinity : (call.permits ?? 1);
     this.resumers = groupBy(this.calls, ({ resumes }) => resumes ?? []);
     const isOnPurpose = (stall) =>
@@ -98,11 +103,11 @@ export class History {
 
   /** A moment after or before a time, not counting stalls. */
   soonAfter(time) {
-    return this.noise.shift(time, MOMENT);
+    return this.noise.shift(time, this.momentAt(time));
   }
 
   shortlyBefore(time) {
-    return this.noise.shift(time, -MOMENT);
+    return this.noise.shift(time, -this.momentAt(time));
   }
 
   /** Whether an operator may have broken the call's lock by `time`. */
@@ -157,6 +162,11 @@ export class History {
           ({ from, to }) => from < Math.min(listedAt, this.wornOff(fault)) && to > fault.from,
         ),
     );
+  }
+
+  private momentAt(time) {
+    const lags = this.lags.during(time - MOMENT, time + MOMENT).map(({ from, to }) => to - from);
+    return MOMENT + ROUND_TRIPS_IN_A_MOMENT * Math.max(0, ...lags);
   }
 
   /** After a loss of data, calls may have to outwait the lease of an instance that has just gone away. */
