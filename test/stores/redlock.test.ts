@@ -144,6 +144,12 @@ test.for([5000, 3_600_000])(
     const [prefix, three] = [`forgets${lead}:`, servers.slice(0, 3)];
     for (const server of three.slice(0, 2))
       await server.call('hset', `${prefix}\0records`, '\0token', (Date.now() + lead) * 1000);
+    // A server that is still in its first roll call would miss the token.
+    for (const { url } of three) {
+      const first = openService({ redis: url, prefix });
+      await first.ping();
+      await first.close();
+    }
     const take = async () => {
       const locks = await openOn(three, { prefix });
       const token = await locks.withLock('key', (lock) => lock.fencingToken);

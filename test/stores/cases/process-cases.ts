@@ -90,12 +90,11 @@ export function processCases({ url, behindProxy, ttl = 1000, slack = 1500 }) {
   test('a holder on a silent link is told before the next one enters', async () => {
     const link = await behindProxy();
     const { holder, locks } = await begin(link.url);
-    // A longer lease leaves the holder's timer more room on a busy machine.
-    holder.send({ hold: 'key', options: { ttl: 3 * ttl } });
+    holder.send({ hold: 'key', options: { ttl: 2 * ttl } });
     await holder.report('entered');
     link.silence();
     const enteredAt = await locks.withLock('key', sharedNow);
-    expect((await holder.report('aborted')).at).toBeLessThan(enteredAt);
+    expect((await holder.report('aborted')).unawareAt).toBeLessThan(enteredAt);
     holder.send({ finish: true });
     expect((await holder.report('rejected')).name).toBe('LockLostError');
   });
