@@ -1,7 +1,7 @@
 import { Cluster, Redis } from 'ioredis';
-import { describe, test } from 'vitest';
+import { describe } from 'vitest';
 import { RedisLockStore } from '../../lib/index.js';
-import { storeConformance } from '../../lib/testing.js';
+import { conformanceCases } from '../stores/cases/conformance-cases.js';
 import { processCases } from '../stores/cases/process-cases.js';
 import { startProxy } from '../support/proxy.js';
 import { startCluster, startRedis, startSentinelGroup } from '../support/redis.js';
@@ -30,8 +30,7 @@ describe.for([
   ['Sentinel, with a replica', () => group.options],
   ['Cluster', () => new Cluster(cluster.nodes, { lazyConnect: true })],
 ] as const)('conformance through %s', ([, source]) => {
-  for (const { name, run } of storeConformance(() => new RedisLockStore(source())))
-    test.concurrent(name, run);
+  conformanceCases(() => new RedisLockStore(source()));
 });
 
 describe('across processes', () => {

@@ -2,7 +2,7 @@ import { Cluster } from 'ioredis';
 import { describe, expect, onTestFinished, test, vi } from 'vitest';
 import { RedisLockStore } from '../../lib/index.js';
 import { Session } from '../../lib/stores/redis/primary/session.js';
-import { storeConformance } from '../../lib/testing.js';
+import { conformanceCases } from '../stores/cases/conformance-cases.js';
 import { openService } from '../support/app.js';
 import { logged, loggedLike } from '../support/log.js';
 import { freePort, until } from '../support/processes.js';
@@ -49,9 +49,10 @@ describe('a sharded service behind one address', async () => {
   const server = await startSharded();
 
   // Those that list would ask each of 16,384 slots many times, as they do in the Cluster's run.
-  const cases = storeConformance(() => new RedisLockStore(server.url));
-  for (const { name, run } of cases.filter((one) => !/list|byte|prefixes/.test(one.name)))
-    test.concurrent(name, run);
+  conformanceCases(
+    () => new RedisLockStore(server.url),
+    (name) => !/list|byte|prefixes/.test(name),
+  );
 
   test('works with the default prefix, lists, and excludes a Cluster client', async () => {
     const byUrl = openService({ redis: server.url });

@@ -2,10 +2,10 @@ import { execFileSync } from 'node:child_process';
 import { randomBytes } from 'node:crypto';
 import { join } from 'node:path';
 import { inspect } from 'node:util';
-import { describe, expect, onTestFinished, test } from 'vitest';
+import { describe, expect, onTestFinished } from 'vitest';
 import { StoreRefusedError } from '../../lib/index.js';
 import { stripeOf } from '../../lib/stores/sql/stripes.js';
-import { storeConformance } from '../../lib/testing.js';
+import { conformanceCases } from '../stores/cases/conformance-cases.js';
 import { openService } from '../support/app.js';
 import { processCases } from '../stores/cases/process-cases.js';
 import { logged } from '../support/log.js';
@@ -105,7 +105,7 @@ export async function proxied(server) {
 
 export function conformance(title, createStore) {
   describe(`conformance ${title}`, () => {
-    for (const { name, run } of storeConformance(createStore)) test.concurrent(name, run);
+    conformanceCases(createStore);
   });
 }
 

@@ -1,6 +1,6 @@
-import { describe, test } from 'vitest';
+import { describe } from 'vitest';
 import { EtcdLockStore } from '../../lib/etcd.js';
-import { storeConformance } from '../../lib/testing.js';
+import { conformanceCases } from './cases/conformance-cases.js';
 import { startEtcd } from '../support/etcd.js';
 import { deployCases } from './cases/deploy-cases.js';
 import { queueCases } from './cases/queue-cases.js';
@@ -9,10 +9,7 @@ import { startProxy } from '../support/proxy.js';
 
 const etcd = await startEtcd();
 
-describe('conformance', () => {
-  for (const { name, run } of storeConformance(() => new EtcdLockStore(etcd.url)))
-    test.concurrent(name, run);
-});
+describe('conformance', () => conformanceCases(() => new EtcdLockStore(etcd.url)));
 
 describe.concurrent('in a rolling deploy', () => deployCases(etcd));
 queueCases(etcd);

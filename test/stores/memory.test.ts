@@ -1,6 +1,4 @@
-import { test } from 'vitest';
 import { MemoryLockStore } from '../../lib/index.js';
-import { storeConformance } from '../../lib/testing.js';
+import { conformanceCases } from './cases/conformance-cases.js';
 
-for (const { name, run } of storeConformance(() => new MemoryLockStore()))
-  test.concurrent(name, run);
+conformanceCases(() => new MemoryLockStore());

@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { describe, expect, onTestFinished, test } from 'vitest';
 import { RedlockStore } from '../../lib/redlock.js';
-import { storeConformance } from '../../lib/testing.js';
+import { conformanceCases } from './cases/conformance-cases.js';
 import { aborted, blockEventLoop, openService } from '../support/app.js';
 import { processCases } from './cases/process-cases.js';
 import { until } from '../support/processes.js';
@@ -37,10 +37,7 @@ function openBare(targets, prefix, letter = 'a') {
   return { connection, ticket, name };
 }
 
-describe('conformance', () => {
-  for (const { name, run } of storeConformance(() => new RedlockStore(addresses(servers))))
-    test.concurrent(name, run);
-});
+describe('conformance', () => conformanceCases(() => new RedlockStore(addresses(servers))));
 
 describe('across processes', () => {
   processCases({

@@ -1,6 +1,6 @@
-import { describe, test } from 'vitest';
-import { storeConformance } from '../../lib/testing.js';
+import { describe } from 'vitest';
 import { ZooKeeperLockStore } from '../../lib/zookeeper.js';
+import { conformanceCases } from './cases/conformance-cases.js';
 import { deployCases } from './cases/deploy-cases.js';
 import { queueCases } from './cases/queue-cases.js';
 import { processCases } from './cases/process-cases.js';
@@ -9,10 +9,7 @@ import { startZooKeeper } from '../support/zookeeper.js';
 
 const server = await startZooKeeper();
 
-describe('conformance', () => {
-  for (const { name, run } of storeConformance(() => new ZooKeeperLockStore(server.url)))
-    test.concurrent(name, run);
-});
+describe('conformance', () => conformanceCases(() => new ZooKeeperLockStore(server.url)));
 
 describe.concurrent('in a rolling deploy', () => deployCases(server));
 queueCases(server);
