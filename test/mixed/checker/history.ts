@@ -120,13 +120,14 @@ export class History {
   }
 
   /** The faults that strike the record's instance or the servers, each until it has worn off. */
-  troublesOf({ instance }) {
-    if (!this.troubles.has(instance)) {
+  troublesOf({ instance, ttl = 0 }) {
+    const id = `${instance} ${ttl}`;
+    if (!this.troubles.has(id)) {
       const faults = this.faults.filter((fault) => (fault.instance ?? instance) === instance);
-      const spans = faults.map((fault) => ({ fault, from: fault.from, to: this.wornOff(fault) }));
-      this.troubles.set(instance, new Spans(spans));
+      const spanOf = (fault) => ({ fault, from: fault.from, to: this.wornOff(fault, ttl) });
+      this.troubles.set(id, new Spans(faults.map(spanOf)));
     }
-    return this.troubles.get(instance)!;
+    return this.troubles.get(id)!;
   }
 
   troubleOf(record, from, to) {
@@ -170,7 +171,7 @@ export class History {
   }
 
   /** After a loss of data, calls may have to outwait the lease of an instance that has just gone away. */
-  private wornOff(fault) {
+  private wornOff(fault, ttl = 0) {
     const { from, to, recovery, forgets } = fault;
     const wentBefore = (loss, time) =>
       loss.forgets && time < loss.to + loss.recovery && time > loss.from - STRUCK_OFF_AFTER;
@@ -184,7 +185,7 @@ export class History {
     const isCutOff = (other) =>
       other.instance && other.from < to + recovery && other.to + other.recovery > from;
     const isOneAway = forgets && (this.instances.some(isAwaited) || this.faults.some(isCutOff));
-    return this.noise.shift(to, recovery + (isOneAway ? this.promises.ttl : 0));
+    return this.noise.shift(to, recovery + (isOneAway ? Math.max(ttl, this.promises.ttl) : 0));
   }
 }
 
