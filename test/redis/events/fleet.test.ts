@@ -112,6 +112,28 @@ test.concurrent(
   },
 );
 
+test.concurrent.for(['one server', 'Sentinel', 'Cluster', 'Redlock'])(
+  'on %s, a further loss does not start the wait for such a pod anew',
+  async (topology, context) => {
+    const deployment = await deployFor(context, TOPOLOGIES[topology]);
+    const route = await deployment.fragileRoute();
+    const survivor = await bootAndWarm(deployment, LONG);
+    const pod = await bootAndWarm(deployment, { route, ...LONG });
+    await pod.acquire(KEY);
+    await expectBusy(survivor, KEY);
+    async function endOfWaitAfterLoss() {
+      await flushAll(deployment);
+      const error = await enter(survivor, KEY, { wait: '4s' }).catch((thrown) => thrown);
+      return Date.parse(/until (\S+) at the latest/.exec(error.message)![1]!);
+    }
+    route.cutOff(true);
+    const first = await endOfWaitAfterLoss();
+    await sleep(6000);
+    // The losses are ten seconds apart, and its last lease may have begun 2.5 after the first.
+    expect((await endOfWaitAfterLoss()) - first).toSatisfy((more) => more > 0 && more < 8000);
+  },
+);
+
 test.concurrent.for(['one server', 'Cluster', 'Redlock'])(
   'on %s, a pod that closes as Redis restarts signs off when Redis is back',
   async (topology, context) => {

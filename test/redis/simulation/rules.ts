@@ -73,7 +73,7 @@ export const RULES: [
   ],
   [
     'an instance that was struck off is waited for again once it is back',
-    ['strike-off.ts', 'serial + 0.5', 'serial + 1000'],
+    ['strike-off.ts', '(serial + Math.floor(serial + 1)) / 2', 'serial + 1000'],
     'struckAndBack',
     1,
   ],
@@ -238,6 +238,12 @@ export const RULES: [
     2,
   ],
   ['its holds are listed first', ['strike-off.ts', 'holds.filter(isNew)', '[]'], 'struckOff', 1],
+  [
+    "a further loss waits for what is left of an absentee's lease",
+    ['strike-off.ts', 'amended(entry, entry.body.lease, {})', 'amended(entry, 0, {})'],
+    'absentTwice',
+    1,
+  ],
   [
     'an absent instance is still waited for once it is struck off',
     ['strike-off.ts', '(absence?.until ?? 0)', '0'],

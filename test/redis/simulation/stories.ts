@@ -19,6 +19,7 @@ export const STORIES = {
   leftRunning: 'holdLong 100 leave forget takeOverSameTtl',
   lateClaim: 'rest 1000 delayClaim 9000 answerAndCutOff forget takeOverSameTtl',
   struckWhileAbsent: 'holdLong freezeLong forget takeOver 7000 work 2000 takeOverSameTtl',
+  absentTwice: 'holdLong cutOff forget 3000 forget takeOverSameTtl',
   shortKeep: 'rest 500 keepBriefly 8000 freeze forget takeSeats',
   slowRelay: 'rest keepSeat keepMany 2000 leave 9000 moveAway restartAndJoin',
   takenOver: 'holdLong disturb forget takeOver ~3000',

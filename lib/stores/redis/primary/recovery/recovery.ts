@@ -7,6 +7,7 @@ import { describeWait, RecoveryLog } from './recovery-log.js';
 import { RollCall } from './roll-call.js';
 import { RosterCopy } from './roster-copy.js';
 import { EpochChangedError, type RosterNews } from './roster.js';
+import { limitAbsentees } from './strike-off.js';
 import { Upkeep } from './upkeep.js';
 
 /** While claims are held off, the roster is read this often, in case its news is lost. */
@@ -173,6 +174,7 @@ export class Recovery {
     const { rollCall, doubts } = this;
     this.mustReadAgain = false;
     await rollCall.catchUp();
+    await limitAbsentees(this.roster);
     if (this.mayClose(performance.now())) {
       await rollCall.close();
       this.mustReadAgain ||= !this.roster.isClosed;

@@ -1,4 +1,6 @@
 import { DRIFT } from './announcer.js';
+import type { Entry } from './fleet.js';
+import { AUTHORITY_LEASE } from './hold-off.js';
 import type { RecoveryHost } from './host.js';
 import { MOST_LISTED, toFact, type Hold, type KeptHold } from './kept-holds.js';
 import { findTickets, inGroups } from './records.js';
@@ -68,17 +70,38 @@ async function findHolds(host: RecoveryHost, ids: string[]): Promise<Hold[] | un
   return isWhole ? holds : undefined;
 }
 
-/** Its serial beats the instance's last word, and loses to its next. */
+/**
+ * An absentee gets no lease until it has announced itself again. The roster must say so, or each
+ * further loss would wait for it anew.
+ */
+export async function limitAbsentees(roster: RosterCopy): Promise<void> {
+  const now = performance.now();
+  // Until then it may still be granted locks by a primary that has been replaced.
+  if (roster.isClosed || now < roster.holdOff(now).openedAt + AUTHORITY_LEASE) return;
+  const isUnlimited = ({ serial, body }: Entry): boolean =>
+    body.isActive && body.epoch !== roster.epoch && Number.isInteger(serial);
+  const facts = roster.fleet
+    .presences(now)
+    .filter(isUnlimited)
+    .map((entry) => amended(entry, entry.body.lease, {}));
+  if (facts.length > 0) await roster.change({ facts });
+}
+
 function struckPresence(roster: RosterCopy, id: string, hasUnlisted: boolean): Fact<Presence>[] {
   const now = performance.now();
   const entry = roster.fleet.presenceOf(id);
   if (!entry) return [];
-  const { name, serial, body, until } = entry;
+  const { lease } = entry.body;
   // The records lack what it held before a roll call that it has not answered.
   const absence = roster.holdOff(now).absentees.find(({ instanceId }) => instanceId === id);
-  const holdsFor = hasUnlisted ? body.lease : Math.max(Math.ceil((absence?.until ?? 0) - now), 0);
-  const lastsFor = Math.max(Math.ceil(until - now), holdsFor) + DRIFT;
-  const lease = holdsFor > 0 ? body.lease : 0;
-  const presence = { ...body, isActive: false, lease, spare: lastsFor - holdsFor };
-  return [[name, serial + 0.5, lastsFor, presence]];
+  const holdsFor = hasUnlisted ? lease : Math.max(Math.ceil((absence?.until ?? 0) - now), 0);
+  return [amended(entry, holdsFor, { isActive: false, lease: holdsFor > 0 ? lease : 0 })];
+}
+
+/** A word about another instance. Its serial beats that instance's last, and loses to its next. */
+function amended(entry: Entry, holdsFor: number, changes: Partial<Presence>): Fact<Presence> {
+  const { name, serial, body, until } = entry;
+  const lastsFor = Math.max(Math.ceil(until - performance.now()), holdsFor) + DRIFT;
+  const presence = { ...body, ...changes, spare: lastsFor - holdsFor };
+  return [name, (serial + Math.floor(serial + 1)) / 2, lastsFor, presence];
 }
