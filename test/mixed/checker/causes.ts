@@ -26,6 +26,8 @@ function hasCauseOfLoss(history: History, call, time) {
   const start = call.resumes ? history.get(call.resumes) : call;
   return (
     time - call.asked >= call.maxHold - EARLY ||
+    // A detach that had to be repeated may find that the time which it asked for is over.
+    time - call.left >= call.detachFor - EARLY ||
     history.mayBeBroken(start, time) ||
     couldNotRenew(history, call, time)
   );
@@ -54,6 +56,7 @@ const CAUSES = {
     hasCauseOfOutage(history, call) ||
     // A key that it had won was taken away before it could enter.
     (call.type === 'call' && history.mayBeBroken(call, call.settled)) ||
+    (call.standsOn && hasCauseOfLoss(history, call, call.settled)) ||
     (history.get(call.instance).refusesWhenClosing &&
       history.get(call.instance).closed <= call.settled),
   busy(history, call, obstacles) {

@@ -325,6 +325,21 @@ test.for<[string, string, any[], any[]]>([
   ],
   [
     'no cause',
+    'a detach that is lost before its time is up',
+    [held('A', 0, 10, { detachFor: 900, settled: 500, ...lostAt(500) })],
+    [held('A', 0, 10, { detachFor: 400, settled: 500, ...lostAt(500) })],
+  ],
+  [
+    'no cause',
+    '503 for a call that stands on a sound lock',
+    [held('A', 0, 99, { id: 'p' }), failed('A', 10, 60, 'unavailable', { standsOn: 'p' })],
+    [
+      held('A', 0, 99, { id: 'p', maxHold: 50, ...lostAt(50) }),
+      failed('A', 10, 60, 'unavailable', { standsOn: 'p' }),
+    ],
+  ],
+  [
+    'no cause',
     "a scope's loss",
     [scope('s', 'A', 99, 'lost'), held('A', 0, 9, { scope: 's' })],
     [scope('s', 'A', 99, 'lost'), held('A', 0, 9, { scope: 's' }), force(50)],
