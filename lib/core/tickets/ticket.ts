@@ -273,10 +273,8 @@ export class Ticket implements TicketData, Bid, Asker, Alarm, Linked<Ticket> {
     if (this.about !== bidder.about) return this.sendClaim();
     const now = this.gateway.clock.now();
     if (now >= sentAt + answer.validFor * USABLE_SHARE) {
-      return this.failed(
-        bidder,
-        new Error(`the answer took longer than the ttl of ${this.ttl} ms`),
-      );
+      const lease = Math.round(answer.validFor);
+      return this.failed(bidder, new Error(`the answer came too late for a lease of ${lease} ms`));
     }
     this.state = 'held';
     this.bidder = this.request = undefined;
