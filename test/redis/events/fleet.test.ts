@@ -134,23 +134,6 @@ test.concurrent.for(['one server', 'Sentinel', 'Cluster', 'Redlock'])(
   },
 );
 
-test.concurrent.for(['one server', 'Cluster', 'Redlock'])(
-  'on %s, a pod that closes as Redis restarts signs off when Redis is back',
-  async (topology, context) => {
-    const deployment = await deployFor(context, TOPOLOGIES[topology]);
-    const [leaving, staying] = [await bootAndWarm(deployment), await bootAndWarm(deployment)];
-    await enter(staying, 'warm-up');
-    await Promise.all(deployment.primaries.map((server) => server.stop('SIGTERM')));
-    const closed = leaving.close();
-    // A Cluster node takes connections at once, but refuses all commands for two seconds.
-    await sleep(topology === 'Cluster' ? 0 : 2500);
-    await Promise.all(deployment.primaries.map((server) => server.start()));
-    await closed;
-    await enter(staying, 'warm-up', { wait: '15s' });
-    expect(await enter(staying, KEY, { wait: '15s' })).toBe('entered');
-  },
-);
-
 test.concurrent.for([
   ['a flush', flushAll],
   ['a restart', restartAll],
@@ -247,6 +230,24 @@ test("stamps and lists are sent in no caller's context", async (context) => {
   await until('it has stamped', () => seen.length >= 4);
   expect(new Set(seen)).toEqual(new Set([undefined]));
 });
+
+// Apart from the others, whose searches of every slot would use up the five seconds that it has.
+test.concurrent.for(['one server', 'Cluster', 'Redlock'])(
+  'on %s, a pod that closes as Redis restarts signs off when Redis is back',
+  async (topology, context) => {
+    const deployment = await deployFor(context, TOPOLOGIES[topology]);
+    const [leaving, staying] = [await bootAndWarm(deployment), await bootAndWarm(deployment)];
+    await enter(staying, 'warm-up');
+    await Promise.all(deployment.primaries.map((server) => server.stop('SIGTERM')));
+    const closed = leaving.close();
+    // A Cluster node takes connections at once, but refuses all commands for two seconds.
+    await sleep(topology === 'Cluster' ? 0 : 2500);
+    await Promise.all(deployment.primaries.map((server) => server.start()));
+    await closed;
+    await enter(staying, 'warm-up', { wait: '15s' });
+    expect(await enter(staying, KEY, { wait: '15s' })).toBe('entered');
+  },
+);
 
 test('100 instances cost Redis little, for a call and for a recovery', async () => {
   const { bytesPerCall, recoveryBytes } = await measureFleet(100, 5000);

@@ -39,8 +39,9 @@ export class Gate implements SessionListener {
   /** The slot that was used last. */
   lastSlot: number | undefined;
   private heldBack: Request[] = [];
-  /** Set until the roster can be read again. A server that has just started may refuse that. */
-  private downSince: number | undefined;
+  /** An outage lasts until the roster has been read, which a starting server may still refuse. */
+  private isInOutage = false;
+  private lastOutageAt = -Infinity;
 
   constructor(
     private readonly instance: Instance,
@@ -68,7 +69,7 @@ export class Gate implements SessionListener {
 
   /** Hands back what was held back, for whichever primary serves it by now. */
   resume(): void {
-    this.downSince = undefined;
+    this.isInOutage = false;
     this.instance.batcher.addAgain(this.heldBack.splice(0));
   }
 
@@ -97,7 +98,7 @@ export class Gate implements SessionListener {
     if (!signedOff) return;
     const startedAt = performance.now();
     await within(Math.min(this.instance.context.timeout / 2, TIME_TO_RESTART), signedOff);
-    const restartedBy = Math.min(this.downSince ?? -Infinity, startedAt) + TIME_TO_RESTART;
+    const restartedBy = Math.min(this.lastOutageAt, startedAt) + TIME_TO_RESTART;
     if (restartedBy > performance.now()) await within(restartedBy - performance.now(), signedOff);
   }
 
@@ -113,7 +114,8 @@ export class Gate implements SessionListener {
   }
 
   down(error: Error): void {
-    this.downSince ??= performance.now();
+    if (!this.isInOutage) this.lastOutageAt = performance.now();
+    this.isInOutage = true;
     this.recovery.rollCall.sawServerDown = true;
     this.recovery.disconnected();
     this.fail(error);
