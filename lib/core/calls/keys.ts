@@ -83,5 +83,5 @@ export function checkKeys(keys: unknown): readonly string[] {
   if (keys.length === 0 || keys.length > MOST_KEYS) {
     throw new LockKeyError('', `a call takes 1 to ${MOST_KEYS} keys, not ${keys.length}`);
   }
-  return [...new Set(Array.from(keys, checkKey))].sort();
+  return [...new Set([...keys].map(checkKey))].sort();
 }
