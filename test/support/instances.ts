@@ -17,9 +17,13 @@ export async function startProgram(program, config, execArgv: string[] = []) {
     child,
     reports,
     send: (message) => child.send(message),
-    /** Waits for the first report of a type. */
+    /** Waits for the first report of a type. If none comes, the error shows the last ones. */
     report: (type) =>
-      until(`the instance reports ${type}`, () => reports.find((report) => report.type === type)),
+      until(`the instance reports ${type}`, () =>
+        reports.find((report) => report.type === type),
+      ).catch((error) => {
+        throw new Error(`${error.message}. It reported ${JSON.stringify(reports.slice(-5))}`);
+      }),
     freeze: () => child.kill('SIGSTOP'),
     thaw: () => child.kill('SIGCONT'),
     kill: (signal?) => kill(child, signal),
