@@ -1,5 +1,5 @@
 /** A replica that stops confirming may have been promoted. A failover shows within this time. */
-export const REPLICA_PAUSE = 4500;
+const REPLICA_PAUSE = 4500;
 /** A missing replica that is no longer listed is taken to be removed after this long. */
 const REMOVED_AFTER = 60_000;
 
