@@ -44,6 +44,21 @@ export const DETACH_CASES: Cases = {
     assert.ok(await apps[1]!.resume(second));
   },
 
+  async 'a repeat of a resume succeeds only while the winner still holds'(bench) {
+    const [{ connection, ticket, win }, operator] = [await bench.bare(), await bench.app()];
+    const [first, winner] = [ticket('key'), ticket('key')];
+    const keeper = ticket('key').owner;
+    await win(first);
+    assert.equal(await connection.detach!(first, keeper, 60_000), true);
+    const ask = async (): Promise<string> =>
+      (await connection.resume!(keeper, winner)) ? 'holds' : 'is gone';
+    // A store that cannot tell yet rejects, and the core then asks again.
+    const resume = (): Promise<string> => until('it answers', () => ask().catch(() => undefined));
+    assert.deepEqual([await resume(), await resume()], ['holds', 'holds']);
+    assert.equal(await operator.forceRelease('key'), true);
+    assert.equal(await resume(), 'is gone');
+  },
+
   async 'a detached hold ends when its time is up, even if that is before its ttl'(bench) {
     const [holder, next] = [await bench.app(), await bench.app()];
     const lock = await holder.acquire('key', { ttl: '5 min' });

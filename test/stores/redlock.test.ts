@@ -1,6 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { describe, expect, onTestFinished, test } from 'vitest';
 import { RedlockStore } from '../../lib/redlock.js';
+import { deferred } from '../../lib/timing/deferred.js';
 import { conformanceCases } from './cases/conformance-cases.js';
 import { aborted, blockEventLoop, openService } from '../support/app.js';
 import { processCases } from './cases/process-cases.js';
@@ -287,6 +288,34 @@ test('of several who resume one hold, exactly one wins, even on a bare majority'
     });
     expect((await Promise.all(answers)).filter(Boolean)).toHaveLength(1);
   }
+});
+
+test('a resume that is cut off with a majority does not enter once its votes have expired', async () => {
+  const proxies = (await startProxies()).slice(0, 3);
+  const options = { prefix: 'cut-resume:' };
+  const [cutOff, other] = [
+    await openOn(proxies, options),
+    await openOn(servers.slice(0, 3), options),
+  ];
+  const { promise: isCut, resolve: noteCut } = deferred();
+  proxies[2]!.onRequest = (request) => {
+    if (!request.includes('"from"')) return undefined;
+    proxies[2]!.onRequest = undefined;
+    for (const proxy of proxies) proxy.cut(true);
+    noteCut();
+    return 'cut';
+  };
+  // A third server that is slow may be left out, and the resume then simply succeeds.
+  const { resumed } = await until('a resume is cut off at the third server', async () => {
+    const receipt = await (await other.acquire('key')).detach('1 min');
+    const attempt = cutOff.resume(receipt, { ttl: '1s' });
+    const lock = await Promise.race([isCut, attempt]);
+    await lock?.release().catch(() => {});
+    return lock === undefined && { resumed: attempt };
+  });
+  await other.acquire('key');
+  for (const proxy of proxies) proxy.heal();
+  expect(await resumed).toBeNull();
 });
 
 test('a blocked event loop does not make a slower server count as silent', async () => {

@@ -133,6 +133,7 @@ export class Round {
   async resume(keeper: string): Promise<number | false> {
     const { voters, ballots } = this;
     const { ttl } = ballots[0]!;
+    const promisedUntil = performance.now() + ttl;
     for (const server of await findKeepers(voters, ballots[0]!, keeper)) {
       const ballot = ballots[voters.servers.indexOf(server)]!;
       const sentAt = performance.now();
@@ -140,7 +141,8 @@ export class Round {
       ballot.vote = 'granted';
       ballot.validUntil = sentAt + ttl;
     }
-    const votes = count(ballots, ({ validUntil }) => validUntil > 0);
+    // A vote from an earlier attempt may have expired, so it counts only if it was given again.
+    const votes = count(ballots, ({ validUntil }) => validUntil >= promisedUntil);
     if (votes < voters.majority || this.state === 'over') {
       this.undo();
       return false;
