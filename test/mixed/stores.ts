@@ -167,7 +167,7 @@ export const STORES = {
       return (((await response.json()) as any).kvs ?? []).map(({ key }) => atob(key));
     };
     return urlStore(server, {
-      promises: { ...USUAL, overrun: 2500 },
+      promises: { ...USUAL, overrun: 2500, restartsLeases: true },
       ping: () => range('a', 'b'),
       stored: () => range('lock:', 'lock;'),
     });

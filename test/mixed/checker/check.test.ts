@@ -65,10 +65,10 @@ const circle = (at, second = held('B', at + 2, at + 3, { asked: 20, scope: 'q' }
   second,
 ];
 
-function findings(records, ending = {}) {
+function findings(records, ending = {}, promises = {}) {
   const instances = ['A', 'B', 'C'].map(instance);
   const all = [...instances, ...records].map((record, index) => ({ id: `${index}`, ...record }));
-  const { violations } = check(all, PROMISES, { ...CLEAN_END, ...ending });
+  const { violations } = check(all, { ...PROMISES, ...promises }, { ...CLEAN_END, ...ending });
   return [...new Set(violations.map((violation) => violation.check))];
 }
 
@@ -388,6 +388,15 @@ test.for<[string, object]>([
 
 test('a kept hold may be left in the store until its time is up', () => {
   expect(findings([held('A', 0, 10, { holdAtLeast: 100_000 })], { listed: ['key-a'] })).toEqual([]);
+});
+
+test("a dead holder's lease starts afresh after a restart only where the store says so", () => {
+  const dead = [killed('A', 100), held('A', 0, 0, unfinished), fault(2000, 2500)];
+  const refusedAt = (time, restartsLeases) =>
+    findings([...dead, refused('B', time, 0)], {}, { restartsLeases });
+  expect(refusedAt(5000, true)).toEqual([]);
+  expect(refusedAt(5000, false)).toEqual(['no cause']);
+  expect(refusedAt(6000, true)).toEqual(['no cause']);
 });
 
 test('spans measure the time that none of them covers', () => {

@@ -25,7 +25,8 @@ const TICK_MARK = 60_000;
  * - A `fault` lasts `from` and `to`, and its effects for `recovery` more. It strikes one `instance`,
  *   or else the servers. One that `forgets` makes a server lose data.
  *
- * `promises` has the module's `ttl`, and from the store's page `handOver`, `overrun` and `reliesOn`.
+ * `promises` has the module's `ttl`, and from the store's page `handOver`, `overrun`, `reliesOn`
+ * and `restartsLeases`.
  */
 export class History {
   readonly calls: any[];
@@ -99,6 +100,15 @@ export class History {
     const mayHaveWon = ({ outcome, asked, settled, ttl }) =>
       outcome !== 'gone' || settled - asked > ttl * this.promises.reliesOn;
     return this.resumersOf(call).filter(mayHaveWon);
+  }
+
+  /** When a lease that nobody renews has ended. Some stores start it afresh after each election. */
+  leaseEnd(from, length) {
+    let end = from + length;
+    if (!this.promises.restartsLeases) return end;
+    for (const fault of this.faults)
+      if (!fault.instance && fault.from < end) end = Math.max(end, fault.to + length);
+    return end;
   }
 
   /** A moment after or before a time, not counting stalls. */

@@ -33,7 +33,10 @@ export function possibleObstacles(history: History, certainHolds) {
     const stray = (cause, from, length) => {
       for (const key of call.keys) {
         const name = `${key} ${cause}`;
-        const to = Math.max(history.soonAfter(cause + length), strays.get(name)?.to ?? 0);
+        const to = Math.max(
+          history.soonAfter(history.leaseEnd(cause, length)),
+          strays.get(name)?.to ?? 0,
+        );
         strays.set(name, { keys: [key], limit: 1, from, to, holds: true });
       }
     };
