@@ -140,3 +140,19 @@ describe.concurrent.for(STORES)('a detached hold on $name', ({ server }) => {
     expect(await instance.connection.renew(mine)).toBe(false);
   });
 });
+
+test('on ZooKeeper, a hold that has ended stops none of those who find it together', async (context) => {
+  const { bare } = scene(context);
+  const instances: any[] = await Promise.all([1, 2, 3, 4].map(() => bare(zooKeeper.url)));
+  for (let round = 0; round < 2; round++) {
+    await detach(instances[0], 1);
+    // To look whether it has ended would remove it.
+    await sleep(1000);
+    const readers = instances.map(({ ticket }) => ticket('key', { limit: Infinity }));
+    const forAll = (call) =>
+      Promise.all(instances.map(({ connection }, index) => call(connection, readers[index])));
+    const answers = await forAll((connection, reader) => connection.claim(reader, false));
+    expect(answers.map(({ held }) => held)).toEqual([true, true, true, true]);
+    await forAll((connection, reader) => connection.release(reader, 0));
+  }
+});

@@ -129,6 +129,27 @@ describe.concurrent.for(STORES)('$name', ({ server, stored }) => {
     expect(late.validFor).toBeLessThan(early.validFor);
   });
 
+  test('a claim of several steps has its whole lease after the last one', async (context) => {
+    const { bare, proxy } = scene(context);
+    const link = await proxy(server);
+    const { connection, ticket, win } = await bare(link.url);
+    const terms = { limit: 2, ttl: 20_000, holdAtLeast: 1 };
+    await win(ticket('key', terms));
+    const mine = ticket('key', terms);
+    const sent = faultOnce(link, mine.owner, 'stall-reply');
+    const calledAt = performance.now();
+    const answer = connection.claim(mine, true);
+    const underWayAt = performance.now();
+    await until('it is sent', () => sent.struck);
+    const stalledFor = performance.now() - underWayAt;
+    link.heal();
+    const { validFor }: any = await answer;
+    const took = performance.now() - calledAt;
+    const lease = Number(await connection.renew(mine));
+    expect(validFor).toBeGreaterThan(lease + stalledFor);
+    expect(validFor).toBeLessThan(lease + took);
+  });
+
   test('fair callers of one tick keep their order, and their tokens grow', async (context) => {
     const { app, prefix } = scene(context);
     const apps = [await app(url), await app(url)];

@@ -76,6 +76,7 @@ describe.concurrent('faults', () => {
     const [first, next] = [await app(server.url), await app(server.url)];
     const startedAt = performance.now();
     await (await first.acquire('awaited')).detach('8s');
+    await (await first.acquire('crowded')).detach('8s');
     const receipt = await (await first.acquire('detached')).detach('8s');
     await first.withLock('kept', () => {}, { holdAtLeast: '8s' });
     // Leases are rounded up to whole seconds.
@@ -85,7 +86,7 @@ describe.concurrent('faults', () => {
     await sleep(6000);
     await server.stop();
     await server.start();
-    // The leases have started afresh, and would keep all three for more than 8 seconds from now.
+    // The leases have started afresh, and would keep them all for more than 8 seconds from now.
     const restartedAt = performance.now();
     expect(await waiter).toBeGreaterThan(startedAt + 8000);
     expect(await waiter).toBeLessThan(restartedAt + 8000);
@@ -93,6 +94,10 @@ describe.concurrent('faults', () => {
     expect(await next.inspect('detached')).toBeNull();
     expect(await next.resume(receipt)).toBeNull();
     expect(await next.tryAcquire(['detached', 'kept'])).not.toBeNull();
+    // Only one of those who find it together can remove it.
+    const crowd = await Promise.all([1, 2, 3, 4].map(() => app(server.url)));
+    const reads = crowd.map((locks) => locks.tryAcquire('crowded', { shared: true }));
+    expect(await Promise.all(reads)).not.toContain(null);
   });
 
   test('a renewal that lands late does not shorten the lease', async (context) => {

@@ -41,11 +41,15 @@ export class EtcdConnection extends OrderedConnection<EtcdRecord, EtcdTicket> {
     return record ?? standInQueue(ticket, this.etcd);
   }
 
-  async read({ ticket }: EtcdRecord): Promise<Snapshot<EtcdTicket>> {
+  async read(record: EtcdRecord): Promise<Snapshot<EtcdTicket>> {
     const tickets: EtcdTicket[] = [];
     let changesIn = Infinity;
-    for (const queued of await this.queueOf(ticket.key)) {
-      if (isOverdue(queued, this.cluster.term) && (await this.removeIfSame(queued))) continue;
+    for (const queued of await this.queueOf(record.ticket.key)) {
+      if (isOverdue(queued, this.cluster.term)) {
+        if (await this.removeIfSame(queued)) continue;
+        // Another reader has removed it first, or it has been resumed.
+        return this.read(record);
+      }
       const timeLeft = queued.expiresAt - Date.now();
       if (queued.keptMark !== undefined && timeLeft > 0) changesIn = Math.min(changesIn, timeLeft);
       tickets.push(queued);

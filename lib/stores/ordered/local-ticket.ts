@@ -56,8 +56,8 @@ export class LocalTicket<Own extends OwnRecord, Queued extends QueuedTicket> {
     const shared = this.state === 'staying' && this.claimUnderWay;
     const answer = await (shared || this.startClaim(mayQueue));
     if ('held' in answer) return answer;
-    // A shared answer may come from a write that was sent before this call.
-    const validFor = answer.validFor - Math.max(calledAt - answer.sentAt, 0);
+    // The lease runs from the last write: after this call began, or before it for a shared answer.
+    const validFor = answer.sentAt + answer.validFor - calledAt;
     return { held: true, validFor, fencingToken: answer.fencingToken };
   }
 

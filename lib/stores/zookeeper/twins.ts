@@ -26,7 +26,11 @@ export class Twins {
     const data = readData(node.data);
     const endsAt = toNumber(mtime) + (data.life ?? 0);
     const timeLeft = Math.max(endsAt - (performance.now() + offset), 0);
-    if (timeLeft === 0 && (await client.remove(path, version))) return undefined;
+    if (timeLeft === 0) {
+      // The removal also fails if another reader has got there first.
+      const isGone = (await client.remove(path, version)) || !(await client.stat(path));
+      if (isGone) return undefined;
+    }
     return { ...data, version, timeLeft };
   }
 
