@@ -145,7 +145,7 @@ export const STORES = {
       url: `redlock://${servers.map(({ port }) => `127.0.0.1:${portOf(port)}`).join()}`,
     });
     return redisStore(servers, address, redlockFaults(servers), {
-      promises: { ...USUAL, hasQueue: false },
+      promises: { ...USUAL, hasQueue: false, patience: 100 },
       lacks: ['permits', 'fair'],
     });
   },

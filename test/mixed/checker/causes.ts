@@ -40,7 +40,8 @@ function hasCauseOfOutage(history: History, record) {
   const wasWaiting = record.entered === undefined && !record.resumes;
   if (wasWaiting && settled - asked < record.wait - EARLY) return false;
   const since = Math.max(asked, history.noise.shift(settled, -STORE_TIMEOUT));
-  return history.troubleOf(record, since, settled) || stalled > STORE_TIMEOUT / 2;
+  const { patience = STORE_TIMEOUT } = history.promises;
+  return history.troubleOf(record, since, settled) || stalled > patience / 2;
 }
 
 /** For each outcome, whether the history explains it. */

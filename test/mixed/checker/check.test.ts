@@ -30,6 +30,7 @@ const refused = (instance, asked, wait, more = {}) =>
 const unfinished = { left: undefined, settled: undefined, outcome: undefined };
 const instance = (id) => ({ type: 'instance', id, pod: id, release: 'today' });
 const killed = (id, at) => ({ ...instance(id), killed: at });
+const distant = (id, roundTrip) => ({ ...instance(id), roundTrip });
 const stall = (pod, from, to) => ({ type: 'stall', pod, from, to });
 const fault = (from, to, more = {}) => ({ type: 'fault', from, to, recovery: 0, ...more });
 const force = (asked, outcome = 'ok') => ({
@@ -217,6 +218,12 @@ test.for<[string, string, any[], any[]]>([
   ],
   [
     'idle key',
+    'a slow claim',
+    [distant('D', 5), held('D', 1200, 1210, { asked: 0 })],
+    [distant('D', 80), held('D', 1200, 1210, { asked: 0 })],
+  ],
+  [
+    'idle key',
     'a reader beside a reader',
     [held('A', 0, 2000, { shared: true }), held('B', 2001, 2010, { asked: 50, shared: true })],
     [
@@ -397,6 +404,12 @@ test("a dead holder's lease starts afresh after a restart only where the store s
   expect(refusedAt(5000, true)).toEqual([]);
   expect(refusedAt(5000, false)).toEqual(['no cause']);
   expect(refusedAt(6000, true)).toEqual(['no cause']);
+});
+
+test('a short stall explains a 503 only where the store has little patience', () => {
+  const history = [failed('A', 0, 250, 'unavailable', { wait: 100 }), stall(undefined, 50, 350)];
+  expect(findings(history, {}, { patience: 100 })).toEqual([]);
+  expect(findings(history)).toEqual(['no cause']);
 });
 
 test('spans measure the time that none of them covers', () => {

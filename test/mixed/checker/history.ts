@@ -25,8 +25,8 @@ const TICK_MARK = 60_000;
  * - A `fault` lasts `from` and `to`, and its effects for `recovery` more. It strikes one `instance`,
  *   or else the servers. One that `forgets` makes a server lose data.
  *
- * `promises` has the module's `ttl`, and from the store's page `handOver`, `overrun`, `reliesOn`
- * and `restartsLeases`.
+ * `promises` has the module's `ttl`, and from the store's page `handOver`, `overrun`, `reliesOn`,
+ * `restartsLeases`, and its `patience` with a silent server if that is not `storeTimeout`.
  */
 export class History {
   readonly calls: any[];

@@ -2,9 +2,13 @@ import { type History, MOMENT, STORE_TIMEOUT, violation } from './history.js';
 import { timesWithoutRoom } from './obstacles.js';
 import { groupBy, Spans } from './spans.js';
 
+/** The most that any store's page allows. It matters only for an instance that is far away. */
+const ROUND_TRIPS_IN_A_CLAIM = 15;
+
 export function* idleKeys(history: History, obstacles) {
-  const { handOver } = history.promises;
   for (const call of history.calls) {
+    const { roundTrip = 0 } = history.get(call.instance);
+    const handOver = history.promises.handOver + ROUND_TRIPS_IN_A_CLAIM * roundTrip;
     const [from, to] = [call.asked, history.waitEnd(call)];
     if (to - from <= handOver || call.standsOn) continue;
     const taken = timesWithoutRoom(obstacles, call, from, to, ({ holds }) => holds);
