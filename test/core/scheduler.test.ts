@@ -77,6 +77,24 @@ test('calls that hang on one silent shard fail none on a healthy one', async () 
   await Promise.all(hanging);
 });
 
+test('a time-out is on time while each step sends more of a backlog', async () => {
+  vi.useFakeTimers({ toFake: ['setTimeout', 'clearTimeout', 'performance'] });
+  onTestFinished(() => void vi.useRealTimers());
+  const { locks, stall, letThrough } = stalling({ storeTimeout: 1600, wait: 0 });
+  stall('claim');
+  let failures = 0;
+  const calls = many(5000, (key) => locks.withLock(key, () => {}).catch(() => failures++));
+  await vi.advanceTimersByTimeAsync(1500);
+  expect(failures).toBe(0);
+  await vi.advanceTimersByTimeAsync(100);
+  await nextTurn();
+  await nextTurn();
+  const failedOnTime = failures;
+  letThrough();
+  await Promise.all(calls);
+  expect(failedOnTime).toBe(5000);
+});
+
 test('a semaphore with free permits refuses nobody because the store was slow', async () => {
   const { locks, stall, letThrough } = stalling({ storeTimeout: '1 min' });
   stall('claim');

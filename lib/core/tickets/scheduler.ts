@@ -126,13 +126,15 @@ export class Scheduler implements Alarm {
   /** One step has passed. */
   ring(): void {
     this.step++;
+    // This comes first, because a request that is sent below would schedule a step too.
+    if (this.timed.size > 0) {
+      // Steps that a blocked event loop has missed are not made up for.
+      const now = this.clock.now();
+      this.scheduleStep(now - this.nextStepAt < this.stepLength ? this.nextStepAt : now);
+    }
     this.onStep();
     if (this.backlogSize > 0) this.passOverStuck();
     this.sendBacklog();
-    if (this.timed.size === 0) return;
-    // Steps that a blocked event loop has missed are not made up for.
-    const now = this.clock.now();
-    this.scheduleStep(now - this.nextStepAt < this.stepLength ? this.nextStepAt : now);
     if (!this.isDue(this.timed.first)) return;
     this.clock.afterInput(() => {
       while (this.isDue(this.timed.first)) this.timeOut(this.timed.shift()!);
